@@ -1,0 +1,1 @@
+//! An embeddable Linux tracing engine, scripted in Lua.

@@ -1,0 +1,1 @@
+//! The kernel side of tracelua: its BPF runtime, loading and attaching.

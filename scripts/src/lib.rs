@@ -1,0 +1,1 @@
+//! The Lua libraries and tools that ship with tracelua.
