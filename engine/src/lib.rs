@@ -1,1 +1,24 @@
 //! An embeddable Linux tracing engine, scripted in Lua.
+
+mod binary;
+mod builtins;
+mod compile;
+mod datum;
+mod doc;
+mod error;
+mod guest;
+mod hook;
+mod notice;
+mod output;
+mod resolve;
+mod space;
+mod stack;
+mod store;
+mod symbols;
+mod types;
+mod unwind;
+
+pub use datum::Datum;
+pub use error::{Error, ErrorKind, Result};
+pub use notice::Notice;
+pub use stack::Stack;

@@ -1,0 +1,4 @@
+//! ELF files, held open.
+
+/// An ELF file.
+pub(crate) struct Binary;

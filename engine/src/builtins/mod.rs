@@ -1,0 +1,4 @@
+//! The functions that an action calls.
+
+pub(crate) mod stacks;
+pub(crate) mod view;

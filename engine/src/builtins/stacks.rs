@@ -1,0 +1,1 @@
+//! The builtins that take stacks.

@@ -1,0 +1,1 @@
+//! Compiles actions from Lua bytecode.

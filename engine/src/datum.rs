@@ -1,0 +1,39 @@
+//! The values that aggregations and maps hold, in user space and in the kernel.
+
+use std::sync::Arc;
+
+use crate::stack::Stack;
+
+/// A key of an aggregation, or a key or value of a map.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Datum {
+    /// Lua's `nil`.
+    Nil,
+    /// A boolean.
+    Boolean(bool),
+    /// An integer.
+    Integer(i64),
+    /// A string, which need not be UTF-8.
+    String(Arc<[u8]>),
+    /// A stack.
+    Stack(Stack),
+}
+
+/// Mirrors `enum tag` in the BPF runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub(crate) enum Tag {
+    Nil = 0,
+    Boolean = 1,
+    Integer = 2,
+    String = 3,
+    Stack = 4,
+}
+
+/// A datum as the kernel holds it: strings and stacks are ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Word {
+    pub tag: Tag,
+    pub bits: u64,
+}

@@ -1,0 +1,83 @@
+//! The engine's one error type.
+
+use std::fmt::Display;
+
+/// The result of anything that the engine does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Lua refused a script, or the script raised an error.
+    Script,
+    /// A chunk ends in the middle of a statement, so more input could complete it.
+    Unfinished,
+    /// A probe's spec is malformed, or names nothing that can be probed.
+    Probe,
+    /// A file is missing, unreadable, malformed or unwritable.
+    File,
+    /// The command cannot be started, or the process is gone.
+    Target,
+    /// The tracer lacks a privilege.
+    Permission,
+    /// The kernel lacks a feature, or refused a request.
+    Kernel,
+    /// A documented limit was passed.
+    Limit,
+    /// The host interrupted the script.
+    Interrupted,
+}
+
+/// A failure, with a message that names its cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+        let message = message.to_string();
+        Self { kind, message }
+    }
+
+    pub(crate) fn script(message: impl Display) -> Self {
+        Self::new(ErrorKind::Script, message)
+    }
+
+    pub(crate) fn probe(message: impl Display) -> Self {
+        Self::new(ErrorKind::Probe, message)
+    }
+
+    pub(crate) fn file(message: impl Display) -> Self {
+        Self::new(ErrorKind::File, message)
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl From<tracelua_probes::Error> for Error {
+    fn from(error: tracelua_probes::Error) -> Self {
+        use tracelua_probes::Error as Probes;
+        let kind = match error {
+            Probes::Permission(_) => ErrorKind::Permission,
+            Probes::Target(_) => ErrorKind::Target,
+            Probes::Limit(_) => ErrorKind::Limit,
+            Probes::Kernel(_) | Probes::Rejected { .. } | Probes::System { .. } => {
+                ErrorKind::Kernel
+            }
+        };
+        Self::new(kind, error)
+    }
+}
+
+impl From<Error> for mlua::Error {
+    fn from(error: Error) -> Self {
+        mlua::Error::external(error)
+    }
+}

@@ -1,0 +1,1 @@
+//! Samples a virtual machine from outside.

@@ -1,0 +1,63 @@
+//! What a probe's spec resolves to.
+
+use std::sync::Arc;
+
+use tracelua_probes::Point;
+use tracelua_probes::abi::Location;
+
+use crate::binary::Binary;
+use crate::types::{Scope, Type};
+
+/// Everything that one spec names.
+#[derive(Default)]
+pub(crate) struct Resolved {
+    pub hooks: Vec<Hook>,
+    /// The files that hold the hooks.
+    pub binaries: Vec<Arc<Binary>>,
+    /// Shown as warnings: what will not fire, and why.
+    pub warnings: Vec<String>,
+    /// Shown by `--explain` only.
+    pub notes: Vec<String>,
+    /// The spec is a wildcard, so a point that the kernel refuses is skipped.
+    pub best_effort: bool,
+    /// A file that the target maps later may match too.
+    pub open_ended: bool,
+}
+
+/// One thing to do at one point.
+#[derive(Clone)]
+pub(crate) struct Hook {
+    pub point: Point,
+    /// Zero runs the action. A return probe's hooks have the roles of `calls.h`, and the
+    /// roles of several hooks at one point are or-ed.
+    pub roles: u16,
+    /// Further facts for `calls.h`. Of several hooks at one point, the first non-zero value wins.
+    pub call: [i64; 2],
+    /// Whether the function's parameters have their locations here. Of several hooks at one
+    /// point, this one's function counts.
+    pub is_entry: bool,
+    pub function: Arc<Function>,
+}
+
+/// A probed function, or one copy of it, or a tracepoint.
+#[derive(Debug, Default)]
+pub(crate) struct Function {
+    /// What `func()` gives.
+    pub name: String,
+    pub parameters: Vec<Parameter>,
+    pub result: Option<Parameter>,
+    /// Where the types came from, for `--explain`: "DWARF", "BTF", ...
+    pub typed_by: Option<&'static str>,
+    /// Where `cast` looks first.
+    pub scope: Option<Scope>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Parameter {
+    pub name: Option<String>,
+    pub ty: Option<Type>,
+    pub location: Location,
+    /// The location gives the address of characters, at most this many, and the
+    /// parameter is that string: a tracepoint's `char[]` fields.
+    pub text: Option<u32>,
+}

@@ -1,0 +1,70 @@
+//! Diagnostics on their way to the host.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Something that the user should know, and that is not the script's output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// A result may be less than what was asked for.
+    Warning(String),
+    /// An action raised this error. Repeats are counted instead.
+    ActionError(String),
+    /// Long work is under way; `None` once it is over.
+    Progress(Option<String>),
+}
+
+type Listener = Box<dyn FnMut(Notice) + Send>;
+
+/// A handle through which any thread reports to the host.
+#[derive(Clone)]
+pub(crate) struct Notices(Arc<Mutex<Channel>>);
+
+struct Channel {
+    listener: Listener,
+    warned: HashSet<String>,
+}
+
+impl Default for Notices {
+    fn default() -> Self {
+        Self::new(Box::new(drop))
+    }
+}
+
+impl Notices {
+    pub fn new(listener: Listener) -> Self {
+        let warned = HashSet::new();
+        Self(Arc::new(Mutex::new(Channel { listener, warned })))
+    }
+
+    pub fn send(&self, notice: Notice) {
+        let mut channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Notice::Warning(text) = &notice
+            && !channel.warned.insert(text.clone())
+        {
+            return;
+        }
+        (channel.listener)(notice);
+    }
+
+    /// Warns once, however often the same text comes.
+    pub fn warn(&self, text: impl Into<String>) {
+        self.send(Notice::Warning(text.into()));
+    }
+
+    /// Says that long work is under way, until the guard is dropped.
+    pub fn progress(&self, text: impl Into<String>) -> Progress {
+        self.send(Notice::Progress(Some(text.into())));
+        Progress(self.clone())
+    }
+}
+
+#[must_use]
+pub(crate) struct Progress(Notices);
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.send(Notice::Progress(None));
+    }
+}

@@ -1,0 +1,1 @@
+//! What a script prints or saves, and its formats.

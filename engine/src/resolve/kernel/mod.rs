@@ -1,0 +1,1 @@
+//! Resolves probes in the kernel.

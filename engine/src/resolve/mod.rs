@@ -1,0 +1,4 @@
+//! Turns probe specs into hooks.
+
+pub(crate) mod kernel;
+pub(crate) mod user;

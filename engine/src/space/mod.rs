@@ -1,0 +1,1 @@
+//! Address spaces, as of any event's time.

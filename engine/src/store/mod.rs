@@ -1,0 +1,1 @@
+//! Aggregations and maps.

@@ -1,0 +1,1 @@
+//! Attaches programs to points, by the cheapest mechanism that the kernel allows.

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
+/* Who caused a hit, and when. */
+#pragma once
+
+struct ns_common___context {
+	unsigned int inum;
+} TL_KERNEL_STRUCT;
+
+struct pid_namespace___context {
+	struct ns_common___context ns;
+} TL_KERNEL_STRUCT;
+
+struct upid___context {
+	int nr;
+	struct pid_namespace___context *ns;
+} TL_KERNEL_STRUCT;
+
+struct pid___context {
+	unsigned int level;
+	struct upid___context numbers[1];
+} TL_KERNEL_STRUCT;
+
+struct task_struct___context {
+	int tgid;
+	struct task_struct___context *real_parent;
+	struct task_struct___context *group_leader;
+	struct pid___context *thread_pid;
+} TL_KERNEL_STRUCT;
+
+#define MAX_PID_LEVELS 33
+
+/* A task's thread id in the tracer's namespace, or 0 if it is outside. */
+TL_API u64 tl_visible_tid(u64 task)
+{
+	struct pid___context *pid = BPF_CORE_READ((struct task_struct___context *)task, thread_pid);
+	u32 deepest = BPF_CORE_READ(pid, level);
+	void *numbers = &pid->numbers;
+
+	if (!config.pid_namespace)
+		return BPF_CORE_READ((struct upid___context *)numbers, nr);
+	for (u32 level = 1; level < MAX_PID_LEVELS && level <= deepest; level++) {
+		struct upid___context *number =
+			numbers + level * bpf_core_type_size(struct upid___context);
+
+		if (BPF_CORE_READ(number, ns, ns.inum) == config.pid_namespace)
+			return BPF_CORE_READ(number, nr);
+	}
+	return 0;
+}
+
+/* A task's process id in the tracer's namespace, or 0 if it is outside. */
+TL_INLINE u64 tl_visible_pid(u64 address)
+{
+	struct task_struct___context *task = (void *)address;
+
+	if (!config.pid_namespace)
+		return BPF_CORE_READ(task, tgid);
+	return tl_visible_tid((u64)BPF_CORE_READ(task, group_leader));
+}
+
+TL_API u64 tl_pid(void)
+{
+	if (!config.pid_namespace)
+		return bpf_get_current_pid_tgid() >> 32;
+	return tl_visible_pid(bpf_get_current_task());
+}
+
+TL_API u64 tl_tid(void)
+{
+	if (!config.pid_namespace)
+		return (u32)bpf_get_current_pid_tgid();
+	return tl_visible_tid(bpf_get_current_task());
+}
+
+TL_API u64 tl_ppid(void)
+{
+	struct task_struct___context *task = (void *)bpf_get_current_task();
+
+	return tl_visible_pid((u64)BPF_CORE_READ(task, real_parent));
+}
+
+TL_API u64 tl_uid(void)
+{
+	return (u32)bpf_get_current_uid_gid();
+}
+
+TL_API u64 tl_cpu(void)
+{
+	return bpf_get_smp_processor_id();
+}
+
+TL_API u64 tl_cgroup(void)
+{
+	return bpf_get_current_cgroup_id();
+}
+
+TL_API u64 tl_task(void)
+{
+	return bpf_get_current_task();
+}
+
+/* The hit's time on CLOCK_MONOTONIC, the same for all of its actions. */
+TL_API u64 tl_nsecs(struct scratch *s)
+{
+	if (!s)
+		return 0;
+	if (!s->event.nsecs)
+		s->event.nsecs = bpf_ktime_get_ns();
+	return s->event.nsecs;
+}
+
+TL_API u64 tl_elapsed(struct scratch *s)
+{
+	return s ? tl_nsecs(s) - s->event.entry_nsecs : 0;
+}

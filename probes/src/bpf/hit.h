@@ -1,0 +1,3 @@
+/* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
+/* Runs a site's actions. */
+#pragma once

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
+/* The runtime that generated actions are linked with. */
+#include "state.h"
+
+#include "context.h"
+#include "capture.h"
+#include "arguments.h"
+#include "family.h"
+#include "space.h"
+#include "unwind.h"
+#include "text.h"
+#include "store.h"
+#include "calls.h"
+#include "hit.h"
+#include "entries.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,1 @@
+//! Starts a command under the tracer, and watches a process.

@@ -1,0 +1,1 @@
+//! Tracks a target's threads and descendants.

@@ -1,0 +1,116 @@
+//! The places that a program can be attached to.
+
+use std::fs::File;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+/// Names a point to the BPF runtime. Never zero.
+pub type SiteId = u32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Point {
+    Uprobe {
+        file: HeldFile,
+        offset: u64,
+        /// The file offset of a USDT semaphore, or zero.
+        semaphore: u64,
+        /// Fires at the return, through the kernel's trampoline.
+        trampoline: bool,
+    },
+    Kprobe {
+        module: Option<String>,
+        symbol: String,
+        offset: u64,
+        /// Tells apart functions of one name.
+        address: Option<u64>,
+        returns: bool,
+    },
+    Tracepoint {
+        category: String,
+        name: String,
+    },
+    Syscall {
+        number: u32,
+        exit: bool,
+    },
+    Sampler {
+        /// `type` and `config` of `perf_event_attr`.
+        event: (u32, u64),
+        rate: Rate,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rate {
+    Frequency(u64),
+    Period(u64),
+}
+
+/// Points of one class can be attached together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    Uprobe,
+    Kprobe,
+    Tracepoint,
+    Syscall,
+    Sampler,
+}
+
+impl Point {
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Uprobe { .. } => Class::Uprobe,
+            Self::Kprobe { .. } => Class::Kprobe,
+            Self::Tracepoint { .. } => Class::Tracepoint,
+            Self::Syscall { .. } => Class::Syscall,
+            Self::Sampler { .. } => Class::Sampler,
+        }
+    }
+}
+
+/// An open file, so that a probe goes into the file that was read, whatever its path names by then.
+#[derive(Clone, Debug)]
+pub struct HeldFile {
+    pub file: Arc<File>,
+    /// For messages.
+    pub path: Arc<str>,
+    /// Device and inode.
+    pub identity: (u64, u64),
+}
+
+impl PartialEq for HeldFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+}
+
+impl Eq for HeldFile {}
+
+impl Hash for HeldFile {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity.hash(state);
+    }
+}
+
+/// Whose hits count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    System,
+    /// The target, whose first process this is, with its threads and descendants.
+    Family(u32),
+    /// The threads of one process.
+    Process(u32),
+}
+
+/// Which entry program of the runtime to load, and how.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Flavour {
+    /// The entry's name in C. Its section gives the program and attach types.
+    pub entry: &'static str,
+    /// Loads it as sleepable, so that reads of user memory fault pages in.
+    pub sleepable: bool,
+    /// The kernel function of an fentry or fexit program.
+    pub target: Option<String>,
+    /// For the entry's own use, as `config.entry`.
+    pub constants: [u64; 2],
+}

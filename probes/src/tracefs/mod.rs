@@ -1,0 +1,1 @@
+//! Reaches tracefs, mounted or not.
