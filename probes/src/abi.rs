@@ -181,3 +181,16 @@ pub enum FixedCounter {
     FamilyFull = 3,
     LostGenerations = 4,
 }
+
+/// What a program knows when it is loaded.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Config {
+    pub sleepable: u32,
+    pub claim_count: u32,
+    pub tracer_pid: u32,
+    pub tracer_tgid: u32,
+    pub hears_host: u32,
+    pub pid_namespace: u32,
+    pub entry: [u64; 2],
+}

@@ -157,11 +157,13 @@ struct config {
 	u32 sleepable;
 	u32 claim_count;
 	u32 tracer_pid;	    /* as its own namespace sees it */
+	u32 tracer_tgid;    /* as bpf_get_current_pid_tgid() gives it */
+	u32 hears_host;	    /* whether the tracer's own process is a target */
 	u32 pid_namespace;  /* the tracer's, by inode, or 0 for the initial one */
 	u64 entry[2];
 };
 
-const volatile struct config config = {};
+const volatile struct config config SEC(".rodata.config") = {};
 
 #define MAX_COUNTERS 16384
 #define MAX_CELLS 8192
@@ -214,7 +216,6 @@ TL_INLINE long tl_read(void *to, u32 size, u64 address)
 {
 	if ((s64)address < 0)
 		return bpf_probe_read_kernel(to, size, (void *)address);
-	if (config.sleepable)
-		return bpf_copy_from_user(to, size, (void *)address);
-	return bpf_probe_read_user(to, size, (void *)address);
+	/* In a program that may not sleep, the loader makes this bpf_probe_read_user(). */
+	return bpf_copy_from_user(to, size, (void *)address);
 }

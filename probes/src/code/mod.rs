@@ -1,5 +1,10 @@
 //! Generated code: its form, and its lowering to a BPF object.
 
+mod assembler;
+mod btf;
 mod ir;
+mod link;
+mod lower;
 
 pub use ir::*;
+pub(crate) use link::Linker;

@@ -1,0 +1,234 @@
+//! Turns actions into BPF functions.
+
+use std::collections::HashSet;
+
+use super::assembler::{Assembler, Callee, Register, Source};
+use super::{Action, Argument, Arithmetic, Condition, Label, Op, Operand, Slot};
+use crate::{Result, Scope};
+
+const RESULT: Register = Register(0);
+const FIRST: Register = Register(1);
+const SECOND: Register = Register(2);
+const SCRATCH: Register = Register(6);
+const CONTEXT: Register = Register(7);
+const FRAME: Register = Register(10);
+
+// The first fields of `struct scratch`.
+const ACTIONS_OFFSET: i16 = 0;
+const SEND_OFFSET: i16 = 8;
+const SLOTS_OFFSET: i16 = 16;
+
+/// More than `calls.h` ever takes, so that it always gets to say that it is done.
+const MAX_ROUNDS: i64 = 1 << 20;
+
+// Compiled code numbers its labels from zero.
+const END: Label = Label(u32::MAX);
+const SENT: Label = Label(u32::MAX - 1);
+const STARTED: Label = Label(u32::MAX - 2);
+
+fn function() -> Assembler {
+    let mut code = Assembler::default();
+    code.line("tracelua".into(), 1);
+    code
+}
+
+/// `tl_actions`, which runs in order those actions that the site has and whose scope fits.
+pub(super) fn dispatcher(actions: &[Action]) -> Result<Assembler> {
+    let mut code = function();
+    code.copy(CONTEXT, FIRST);
+    code.copy(SCRATCH, SECOND);
+    for (index, action) in actions.iter().enumerate() {
+        let next = Label(index as u32);
+        if actions.len() > 1 {
+            code.load(FIRST, SCRATCH, ACTIONS_OFFSET);
+            code.compute(
+                Arithmetic::ShiftRight,
+                FIRST,
+                Source::Immediate(index as i32),
+            );
+            code.compute(Arithmetic::And, FIRST, Source::Immediate(1));
+            skip_if_zero(&mut code, FIRST, next);
+        }
+        let scope = match action.scope {
+            Scope::System => 0,
+            Scope::Family(_) => -1,
+            Scope::Process(pid) => pid.into(),
+        };
+        let identity = [action.declaration.into(), action.counters.into(), scope];
+        let mut arguments = vec![Argument::Scratch];
+        arguments.extend(identity.map(|value| Argument::Value(Operand::Const(value))));
+        let begin = if action.is_return {
+            "tl_begin_returns"
+        } else {
+            "tl_begin"
+        };
+        call(&mut code, Callee::Runtime(begin), &arguments);
+        skip_if_zero(&mut code, RESULT, next);
+        if action.is_return {
+            repeat(&mut code, index);
+        } else {
+            call(
+                &mut code,
+                Callee::Action(index),
+                &[Argument::Context, Argument::Scratch],
+            );
+        }
+        code.label(next);
+    }
+    code.exit(0);
+    code.finish()
+}
+
+/// Calls `bpf_loop` on an action, with the context and the scratch as a pair on the stack.
+fn repeat(code: &mut Assembler, action: usize) {
+    code.store(FRAME, -16, Source::Register(CONTEXT));
+    code.store(FRAME, -8, Source::Register(SCRATCH));
+    code.constant(FIRST, MAX_ROUNDS);
+    code.callback(SECOND, action);
+    code.copy(Register(3), FRAME);
+    code.compute(Arithmetic::Add, Register(3), Source::Immediate(-16));
+    code.constant(Register(4), 0);
+    code.call_helper(libbpf_sys::BPF_FUNC_loop);
+}
+
+fn skip_if_zero(code: &mut Assembler, register: Register, to: Label) {
+    code.branch(Condition::Equal, register, Source::Immediate(0), to);
+}
+
+/// Runs the body, and sends the event if the body asked for that.
+pub(super) fn action(action: &Action) -> Result<Assembler> {
+    let mut code = function();
+    if action.is_return {
+        code.load(CONTEXT, SECOND, 0);
+        code.load(SCRATCH, SECOND, 8);
+        call(
+            &mut code,
+            Callee::Runtime("tl_next_return"),
+            &[Argument::Scratch],
+        );
+        code.branch(Condition::NotEqual, RESULT, Source::Immediate(0), STARTED);
+        code.exit(1);
+        code.label(STARTED);
+    } else {
+        code.copy(CONTEXT, FIRST);
+        code.copy(SCRATCH, SECOND);
+    }
+    reachable(&action.body).for_each(|op| lower(&mut code, op));
+    code.label(END);
+    if action.body.contains(&Op::Send) {
+        code.load(FIRST, SCRATCH, SEND_OFFSET);
+        skip_if_zero(&mut code, FIRST, SENT);
+        call(&mut code, Callee::Runtime("tl_send"), &[Argument::Scratch]);
+        code.label(SENT);
+    }
+    code.exit(0);
+    code.finish()
+}
+
+/// The verifier refuses code that cannot be reached.
+fn reachable(body: &[Op]) -> impl Iterator<Item = &Op> {
+    let mut targets = HashSet::new();
+    let mut falls_through = true;
+    body.iter().filter(move |op| {
+        if !falls_through && !matches!(op, Op::Label(label) if targets.contains(label)) {
+            return false;
+        }
+        if let Op::Branch(.., label) | Op::Jump(label) = op {
+            targets.insert(*label);
+        }
+        falls_through = !matches!(op, Op::Jump(_) | Op::Return);
+        true
+    })
+}
+
+fn lower(code: &mut Assembler, op: &Op) {
+    match *op {
+        Op::Move(to, from) => {
+            let source = source(code, FIRST, from);
+            code.store(SCRATCH, offset(to), source);
+        }
+        Op::Compute(to, operation, left, right) => {
+            fetch(code, FIRST, left);
+            let right = right_operand(code, operation, right);
+            code.compute(operation, FIRST, right);
+            code.store(SCRATCH, offset(to), Source::Register(FIRST));
+        }
+        Op::Branch(condition, left, right, to) => {
+            fetch(code, FIRST, left);
+            let right = source(code, SECOND, right);
+            code.branch(condition, FIRST, right, to);
+        }
+        Op::Jump(to) => code.jump(to),
+        Op::Label(label) => code.label(label),
+        Op::Call {
+            function,
+            ref arguments,
+            result,
+        } => {
+            call(code, Callee::Runtime(function), arguments);
+            if let Some(slot) = result {
+                code.store(SCRATCH, offset(slot), Source::Register(RESULT));
+            }
+        }
+        Op::Send => code.store(SCRATCH, SEND_OFFSET, Source::Immediate(1)),
+        Op::Return => code.jump(END),
+        Op::Line(ref source, line) => code.line(source.clone(), line),
+    }
+}
+
+/// The verifier refuses an immediate that is a zero divisor or too long a shift.
+fn right_operand(code: &mut Assembler, operation: Arithmetic, operand: Operand) -> Source {
+    use Arithmetic::*;
+    match (operation, operand) {
+        (ShiftLeft | ShiftRight | SignedShiftRight, Operand::Const(count)) => {
+            Source::Immediate(count as i32 & 63)
+        }
+        (UnsignedDivide | UnsignedRemainder, _) => {
+            fetch(code, SECOND, operand);
+            Source::Register(SECOND)
+        }
+        _ => source(code, SECOND, operand),
+    }
+}
+
+fn call(code: &mut Assembler, callee: Callee, arguments: &[Argument]) {
+    for (register, argument) in (1..).map(Register).zip(arguments) {
+        match *argument {
+            Argument::Value(operand) => fetch(code, register, operand),
+            Argument::Scratch => code.copy(register, SCRATCH),
+            Argument::Context => code.copy(register, CONTEXT),
+            Argument::Map(fd) => code.map(register, fd),
+            Argument::Slots(first) => {
+                code.copy(register, SCRATCH);
+                code.compute(
+                    Arithmetic::Add,
+                    register,
+                    Source::Immediate(offset(first).into()),
+                );
+            }
+        }
+    }
+    code.call(callee);
+}
+
+fn offset(slot: Slot) -> i16 {
+    SLOTS_OFFSET + 8 * slot.0 as i16
+}
+
+fn fetch(code: &mut Assembler, to: Register, operand: Operand) {
+    match operand {
+        Operand::Const(value) => code.constant(to, value),
+        Operand::Slot(slot) => code.load(to, SCRATCH, offset(slot)),
+    }
+}
+
+/// An immediate where the operand fits in one, else `spare` with the operand in it.
+fn source(code: &mut Assembler, spare: Register, operand: Operand) -> Source {
+    if let Operand::Const(value) = operand
+        && let Ok(small) = i32::try_from(value)
+    {
+        return Source::Immediate(small);
+    }
+    fetch(code, spare, operand);
+    Source::Register(spare)
+}

@@ -1,0 +1,175 @@
+//! Loads the linked runtime into the kernel.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Once;
+
+use libbpf_rs::{
+    ErrorKind, Link, MapCore, Object, ObjectBuilder, OpenObject, PrintLevel, ProgramMut,
+};
+
+use crate::abi::Config;
+use crate::{Error, Flavour, Map, Result};
+
+thread_local! {
+    static LIBBPF_LOG: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+/// Keeps libbpf from printing, and starts a fresh log of this thread's warnings.
+pub(crate) fn start_log() {
+    static REDIRECT: Once = Once::new();
+    REDIRECT.call_once(|| {
+        let keep = |_, text: String| LIBBPF_LOG.with_borrow_mut(|log| log.push_str(&text));
+        libbpf_rs::set_print(Some((PrintLevel::Warn, keep)));
+    });
+    LIBBPF_LOG.take();
+}
+
+/// Puts libbpf's error and its log in the user's terms.
+pub(crate) fn explain(error: libbpf_rs::Error) -> Error {
+    let log = LIBBPF_LOG.take();
+    if let Some((_, verifier)) = log.split_once("-- BEGIN PROG LOAD LOG --") {
+        let lines = verifier
+            .lines()
+            .take_while(|line| !line.contains("END PROG LOAD LOG"));
+        let is_verdict = |line: &&str| !line.is_empty() && !line.starts_with("processed ");
+        if let Some(summary) = lines.filter(is_verdict).last() {
+            let summary = summary.to_string();
+            return Error::Rejected { summary, log };
+        }
+    }
+    if error.kind() == ErrorKind::PermissionDenied {
+        let refusal = io::Error::from_raw_os_error(libc::EPERM);
+        return Error::Permission(refusal.to_string());
+    }
+    let detail = log.lines().next().unwrap_or_default();
+    Error::Kernel(format!(
+        "the kernel refused a BPF program: {error} ({detail}); see tracelua --info"
+    ))
+}
+
+fn open(linked: &[u8], entry: Option<&str>) -> libbpf_rs::Result<OpenObject> {
+    start_log();
+    let mut object = ObjectBuilder::default()
+        .name("tracelua")?
+        .open_memory(linked)?;
+    for mut program in object.progs_mut() {
+        let is_wanted = entry.is_some_and(|entry| program.name() == entry);
+        program.set_autoload(is_wanted);
+    }
+    Ok(object)
+}
+
+/// Makes the maps that the C runtime declares.
+pub(crate) fn create_maps(linked: &[u8], claim_count: u32) -> Result<HashMap<String, Map>> {
+    let mut object = open(linked, None).map_err(explain)?;
+    for mut map in object.maps_mut() {
+        if map.name() == "claims" || map.name() == "scratches" {
+            map.set_max_entries(claim_count).map_err(explain)?;
+        }
+    }
+    let object = object.load().map_err(explain)?;
+    let named = object
+        .maps()
+        .map(|map| (map.name().to_string_lossy().into_owned(), map));
+    named
+        .filter(|(name, _)| !name.contains('.'))
+        .map(|(name, map)| Ok((name, Map::from_fd(duplicate(map.as_fd())?)?)))
+        .collect()
+}
+
+fn duplicate(fd: BorrowedFd) -> Result<OwnedFd> {
+    fd.try_clone_to_owned()
+        .map_err(|error| Error::system("keep a BPF object open", error))
+}
+
+/// One loaded entry program.
+pub struct Program {
+    object: Object,
+    fd: OwnedFd,
+    entry: &'static str,
+}
+
+impl Program {
+    pub(crate) fn load(
+        linked: &[u8],
+        maps: &HashMap<String, Map>,
+        config: Config,
+        flavour: &Flavour,
+    ) -> Result<Self> {
+        let object = configure(linked, maps, config, flavour).and_then(OpenObject::load);
+        let object = object.map_err(explain)?;
+        let entry = flavour.entry;
+        let program = object.progs().find(|program| program.name() == entry);
+        let program =
+            program.ok_or_else(|| Error::Kernel(format!("the runtime has no {entry}")))?;
+        let fd = duplicate(program.as_fd())?;
+        Ok(Self { object, fd, entry })
+    }
+
+    pub fn id(&self) -> Result<u32> {
+        libbpf_rs::Program::id_from_fd(self.as_fd()).map_err(explain)
+    }
+
+    /// For libbpf's ways of attaching.
+    pub(crate) fn libbpf(&self) -> ProgramMut<'_> {
+        let mut programs = self.object.progs_mut();
+        programs
+            .find(|program| program.name() == self.entry)
+            .expect("load found it")
+    }
+
+    /// Attaches it to what its section names.
+    pub fn attach_by_section(&self) -> Result<Link> {
+        start_log();
+        self.libbpf().attach().map_err(explain)
+    }
+
+    /// Runs a `raw_tp` program once on this thread, and gives its result.
+    pub(crate) fn run(&self) -> Result<u32> {
+        let output = self
+            .libbpf()
+            .test_run(Default::default())
+            .map_err(explain)?;
+        Ok(output.return_value)
+    }
+}
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+fn configure(
+    linked: &[u8],
+    maps: &HashMap<String, Map>,
+    config: Config,
+    flavour: &Flavour,
+) -> libbpf_rs::Result<OpenObject> {
+    let mut object = open(linked, Some(flavour.entry))?;
+    let config = Config {
+        sleepable: flavour.sleepable.into(),
+        entry: flavour.constants,
+        ..config
+    };
+    for mut map in object.maps_mut() {
+        let name = map.name().to_string_lossy();
+        if let Some(shared) = maps.get(&*name) {
+            map.reuse_fd(shared.as_fd())?;
+        } else if name.ends_with(".rodata.config") {
+            map.set_initial_value(bytemuck::bytes_of(&config))?;
+        }
+    }
+    for mut program in object.progs_mut().filter(|program| program.autoload()) {
+        if flavour.sleepable {
+            program.set_flags(libbpf_sys::BPF_F_SLEEPABLE);
+        }
+        if flavour.target.is_some() {
+            program.set_attach_target(0, flavour.target.clone())?;
+        }
+    }
+    Ok(object)
+}

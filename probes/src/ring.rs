@@ -1,0 +1,158 @@
+//! Drains BPF ring buffers.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use libbpf_sys::{BPF_RINGBUF_BUSY_BIT, BPF_RINGBUF_DISCARD_BIT, BPF_RINGBUF_HDR_SZ};
+
+use crate::{Bell, Error, Map, Result, Runtime, Shared, Waiter};
+
+/// Writers seldom wake the reader, so this bounds how late a record is seen.
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+/// How long to wait for a writer that was preempted in the middle of a record.
+const WRITER_PATIENCE: Duration = Duration::from_secs(2);
+const HEADER_SIZE: usize = BPF_RINGBUF_HDR_SZ as usize;
+
+type Handler = Box<dyn FnMut(&[u8]) + Send>;
+
+/// Maps the data once, where libbpf maps it twice and so doubles the resident memory.
+struct Reader {
+    consumer: Shared,
+    /// The producer's position, and a page later the data.
+    producer: Shared,
+    page_size: usize,
+    size: usize,
+    handler: Handler,
+}
+
+impl Reader {
+    fn new(map: &Map, handler: Handler) -> Result<Self> {
+        // SAFETY: takes no pointer.
+        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let size = map.max_entries() as usize;
+        Ok(Self {
+            consumer: Shared::map(map.as_fd(), 0, page_size, true)?,
+            producer: Shared::map(map.as_fd(), page_size, page_size + size, false)?,
+            page_size,
+            size,
+            handler,
+        })
+    }
+
+    /// Handles every record that was begun before the call.
+    fn drain(&mut self) {
+        let consumed: &AtomicU64 = &self.consumer.words()[0];
+        let end = self.producer.words()[0].load(Ordering::Acquire);
+        let mut position = consumed.load(Ordering::Relaxed);
+        while position < end {
+            let Some(header) = self.finished_header(position) else {
+                return;
+            };
+            let length = (header & !BPF_RINGBUF_DISCARD_BIT) as usize;
+            if header & BPF_RINGBUF_DISCARD_BIT == 0 {
+                let start = (position as usize + HEADER_SIZE) % self.size;
+                let before_wrap = length.min(self.size - start);
+                // SAFETY: a finished record stays as it is until the consumer's position passes it.
+                let (head, tail) = unsafe {
+                    (
+                        self.producer.bytes(self.page_size + start, before_wrap),
+                        self.producer.bytes(self.page_size, length - before_wrap),
+                    )
+                };
+                match tail {
+                    [] => (self.handler)(head),
+                    _ => (self.handler)(&[head, tail].concat()),
+                }
+            }
+            position += (HEADER_SIZE + length).next_multiple_of(8) as u64;
+            consumed.store(position, Ordering::Release);
+        }
+    }
+
+    fn finished_header(&self, position: u64) -> Option<u32> {
+        let offset = self.page_size + position as usize % self.size;
+        let header = &self.producer.half_words()[offset / 4];
+        let mut waiting_since = None;
+        loop {
+            let value = header.load(Ordering::Acquire);
+            if value & BPF_RINGBUF_BUSY_BIT == 0 {
+                return Some(value);
+            }
+            if waiting_since.get_or_insert_with(Instant::now).elapsed() > WRITER_PATIENCE {
+                return None;
+            }
+            thread::yield_now();
+        }
+    }
+}
+
+struct Pipe {
+    reader: Mutex<Reader>,
+    stopping: AtomicBool,
+    bell: Bell,
+}
+
+impl Pipe {
+    fn drain(&self) {
+        let mut reader = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
+        reader.drain();
+    }
+}
+
+/// A thread that hands each record of a ring buffer to a handler.
+pub struct Pump {
+    pipe: Arc<Pipe>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Pump {
+    /// `ring` is a map of the runtime. Records need not be aligned.
+    pub fn spawn(
+        runtime: &Arc<Runtime>,
+        ring: &str,
+        handler: impl FnMut(&[u8]) + Send + 'static,
+    ) -> Result<Self> {
+        let map = runtime.map(ring);
+        let pipe = Arc::new(Pipe {
+            reader: Mutex::new(Reader::new(map, Box::new(handler))?),
+            stopping: AtomicBool::new(false),
+            bell: Bell::new()?,
+        });
+        let waiter = Waiter::new()?;
+        waiter.watch_edges(map.as_fd())?;
+        waiter.watch(pipe.bell.as_fd())?;
+        let (runtime, shared) = (runtime.clone(), pipe.clone());
+        let (muted, is_muted) = std::sync::mpsc::sync_channel(1);
+        let work = move || {
+            let _muted = runtime.mute_this_thread();
+            let _ = muted.send(());
+            while !shared.stopping.load(Ordering::Relaxed) {
+                waiter.wait(Some(POLL_PERIOD));
+                shared.drain();
+            }
+        };
+        let thread = thread::Builder::new().name(ring.into()).spawn(work);
+        let thread = Some(thread.map_err(|error| Error::system("start a thread", error))?);
+        // Else a host that traces itself could see the thread start.
+        let _ = is_muted.recv();
+        Ok(Self { pipe, thread })
+    }
+
+    /// Handles all that was written so far, on this thread.
+    pub fn flush(&self) {
+        self.pipe.drain();
+    }
+}
+
+impl Drop for Pump {
+    fn drop(&mut self) {
+        self.pipe.stopping.store(true, Ordering::Relaxed);
+        self.pipe.bell.ring();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! One tracer's kernel state: the maps that all of its programs share.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::abi::{self, Config, Count, FixedCounter};
+use crate::code::{Action, Linker};
+use crate::{Error, Flavour, Map, Program, Result, Shared, Update, program};
+
+/// `CLAIM_TRIES` in `hit.h`.
+const CLAIM_TRIES: u32 = 64;
+const WORDS_A_CLAIM: usize = 8;
+const FIXED_COUNTERS: u32 = 32;
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// A program can sleep for ever on a page of a stuck file system.
+const QUIESCE_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Runtime {
+    maps: HashMap<String, Map>,
+    linker: Linker,
+    config: Config,
+    claims: Shared,
+    cells: Shared,
+    pub(crate) sites: Shared,
+    pub(crate) site_ids: Pool,
+    cell_ids: Pool,
+    counter_blocks: Pool,
+}
+
+impl Runtime {
+    /// Unless `hears_host`, probes pass over the whole of this process.
+    pub fn new(hears_host: bool) -> Result<Arc<Self>> {
+        let cpus = libbpf_rs::num_possible_cpus()
+            .map_err(|error| Error::Kernel(format!("cannot count the CPUs: {error}")))?;
+        let namespace = std::fs::metadata("/proc/self/ns/pid").map(|file| file.ino());
+        let mut config = Config {
+            sleepable: 0,
+            claim_count: 2 * (cpus as u32 - 1) + CLAIM_TRIES,
+            tracer_pid: std::process::id(),
+            tracer_tgid: std::process::id(),
+            hears_host: hears_host.into(),
+            pid_namespace: match namespace {
+                Ok(INITIAL_PID_NAMESPACE) | Err(_) => 0,
+                Ok(inode) => inode as u32,
+            },
+            entry: [0; 2],
+        };
+        let linker = Linker::new()?;
+        let bare = linker.link(&[], false)?;
+        let maps = program::create_maps(&bare, config.claim_count)?;
+        if config.pid_namespace != 0 {
+            let flavour = Flavour {
+                entry: "tl_own_tgid",
+                ..Flavour::default()
+            };
+            config.tracer_tgid = Program::load(&bare, &maps, config, &flavour)?.run()?;
+        }
+        let blocks = FIXED_COUNTERS / abi::COUNTS..maps["counters"].max_entries() / abi::COUNTS;
+        Ok(Arc::new(Self {
+            claims: maps["claims"].mmap()?,
+            cells: maps["cells"].mmap()?,
+            sites: maps["sites"].mmap()?,
+            site_ids: Pool::new(1..abi::MAX_SITES, "probe sites"),
+            cell_ids: Pool::new(0..maps["cells"].max_entries(), "aggregations"),
+            counter_blocks: Pool::new(blocks, "probes, aggregations and maps"),
+            maps,
+            linker,
+            config,
+        }))
+    }
+
+    /// A map that the C runtime declares.
+    pub fn map(&self, name: &str) -> &Map {
+        &self.maps[name]
+    }
+
+    /// Loads an entry program that runs these actions.
+    pub fn load(&self, flavour: &Flavour, actions: &[Action]) -> Result<Program> {
+        Program::load(
+            &self.linker.link(actions, flavour.sleepable)?,
+            &self.maps,
+            self.config,
+            flavour,
+        )
+    }
+
+    /// Loads a program of the runtime that runs no actions.
+    pub fn load_support(&self, entry: &'static str) -> Result<Program> {
+        self.load(
+            &Flavour {
+                entry,
+                ..Flavour::default()
+            },
+            &[],
+        )
+    }
+
+    /// Returns once every action that was running at the call has ended.
+    pub fn quiesce(&self) {
+        std::sync::atomic::fence(Ordering::SeqCst);
+        let start = Instant::now();
+        for claim in self.claims.words().iter().step_by(WORDS_A_CLAIM) {
+            let serial = claim.load(Ordering::Acquire);
+            while serial % 2 == 1 && claim.load(Ordering::Acquire) == serial {
+                match start.elapsed() {
+                    waited if waited > QUIESCE_PATIENCE => return,
+                    waited if waited < Duration::from_micros(20) => std::hint::spin_loop(),
+                    _ => std::thread::sleep(Duration::from_micros(50)),
+                }
+            }
+        }
+    }
+
+    /// `abi::COUNTS` counters in a row, all zero.
+    pub fn counter(self: &Arc<Self>) -> Result<Counter> {
+        let index = self.counter_blocks.take()? * abi::COUNTS;
+        let counter = Counter {
+            runtime: self.clone(),
+            index,
+        };
+        let map = self.map("counters");
+        let zeros = vec![0; map.value_size()];
+        for index in index..index + abi::COUNTS {
+            map.update(&index.to_ne_bytes(), &zeros)
+                .map_err(|error| Error::system("reset a kernel counter", error))?;
+        }
+        Ok(counter)
+    }
+
+    pub fn fixed_count(&self, counter: FixedCounter) -> u64 {
+        self.count(counter as u32)
+    }
+
+    fn count(&self, index: u32) -> u64 {
+        let per_cpu = self.map("counters").lookup(&index.to_ne_bytes());
+        let per_cpu = per_cpu.unwrap_or_default();
+        per_cpu
+            .chunks_exact(8)
+            .map(bytemuck::pod_read_unaligned::<u64>)
+            .fold(0, u64::wrapping_add)
+    }
+
+    /// A number, at first zero, that user space sets and programs read.
+    pub fn cell(self: &Arc<Self>) -> Result<Cell> {
+        let cell = Cell {
+            index: self.cell_ids.take()?,
+            runtime: self.clone(),
+        };
+        cell.set(0);
+        Ok(cell)
+    }
+
+    /// Keeps this thread's hits from a host that traces itself, until the guard is dropped.
+    pub fn mute_this_thread(self: &Arc<Self>) -> Muted {
+        if self.config.hears_host == 0 {
+            return Muted(None);
+        }
+        // SAFETY: takes no pointer.
+        let tid = unsafe { libc::gettid() }.to_ne_bytes();
+        let is_outermost = self
+            .map("muted")
+            .update_if(&tid, &[1], Update::IfAbsent)
+            .is_ok();
+        Muted(is_outermost.then(|| (self.clone(), tid)))
+    }
+}
+
+#[must_use]
+pub struct Muted(Option<(Arc<Runtime>, [u8; 4])>);
+
+impl Drop for Muted {
+    fn drop(&mut self) {
+        if let Some((runtime, tid)) = &self.0 {
+            runtime.map("muted").delete(tid);
+        }
+    }
+}
+
+pub struct Counter {
+    runtime: Arc<Runtime>,
+    index: u32,
+}
+
+impl Counter {
+    /// Of the first counter, for `tl_count`.
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// The first counter.
+    pub fn get(&self) -> u64 {
+        self.at(0)
+    }
+
+    pub fn at(&self, offset: u32) -> u64 {
+        self.runtime.count(self.index + offset)
+    }
+
+    pub fn of(&self, count: Count) -> u64 {
+        self.at(count as u32)
+    }
+}
+
+impl Drop for Counter {
+    fn drop(&mut self) {
+        self.runtime
+            .counter_blocks
+            .give_back(self.index / abi::COUNTS);
+    }
+}
+
+pub struct Cell {
+    runtime: Arc<Runtime>,
+    index: u32,
+}
+
+impl Cell {
+    /// For `tl_cell`.
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    pub fn get(&self) -> u64 {
+        self.runtime.cells.words()[self.index as usize].load(Ordering::SeqCst)
+    }
+
+    pub fn set(&self, value: u64) {
+        self.runtime.cells.words()[self.index as usize].store(value, Ordering::SeqCst);
+    }
+}
+
+impl Drop for Cell {
+    fn drop(&mut self) {
+        self.runtime.cell_ids.give_back(self.index);
+    }
+}
+
+/// Hands out ids, reusing them as late as it can, so that a straggling hit meets no new owner.
+pub(crate) struct Pool {
+    free: Mutex<(Range<u32>, VecDeque<u32>)>,
+    capacity: usize,
+    what: &'static str,
+}
+
+impl Pool {
+    fn new(ids: Range<u32>, what: &'static str) -> Self {
+        let capacity = ids.len();
+        Self {
+            free: Mutex::new((ids, VecDeque::new())),
+            capacity,
+            what,
+        }
+    }
+
+    pub fn take(&self) -> Result<u32> {
+        let (fresh, used) = &mut *self.free.lock().unwrap_or_else(PoisonError::into_inner);
+        fresh.next().or_else(|| used.pop_front()).ok_or_else(|| {
+            Error::Limit(format!(
+                "too many {}: the limit is {}",
+                self.what, self.capacity
+            ))
+        })
+    }
+
+    pub fn give_back(&self, id: u32) {
+        let (_, used) = &mut *self.free.lock().unwrap_or_else(PoisonError::into_inner);
+        used.push_back(id);
+    }
+}

@@ -1,0 +1,104 @@
+//! The table that tells the runtime what to do at each site.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::{Error, Result, Runtime, SiteId, abi};
+
+/// Whether a hit runs the site's actions. Mirrors `enum gate`, which tells how marks work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Closed,
+    Open,
+    RunAndMark(SiteId),
+    UnlessMarked(SiteId),
+    YieldAndMark(SiteId),
+    IfMarked(SiteId),
+}
+
+const HEARS_TRACER: u32 = 0x100;
+const MARK_SHIFT: u32 = 9;
+
+/// One row of the table, with its hooks. It starts closed.
+pub struct Site {
+    runtime: Arc<Runtime>,
+    id: SiteId,
+    flags: u32,
+    declarations: Vec<u32>,
+}
+
+impl Site {
+    /// Unless `hears_tracer`, hits in the tracer's own threads are passed over.
+    pub fn new(runtime: &Arc<Runtime>, hears_tracer: bool) -> Result<Self> {
+        let site = Self {
+            id: runtime.site_ids.take()?,
+            runtime: runtime.clone(),
+            flags: if hears_tracer { HEARS_TRACER } else { 0 },
+            declarations: Vec::new(),
+        };
+        site.set_actions(0);
+        site.field(3).store(0, Ordering::Relaxed);
+        Ok(site)
+    }
+
+    pub fn id(&self) -> SiteId {
+        self.id
+    }
+
+    pub fn add_hook(&mut self, declaration: u32, hook: &abi::Hook) -> Result<()> {
+        self.declarations.push(declaration);
+        let hooks = self.runtime.map("hooks");
+        hooks
+            .update(&self.hook_key(declaration), bytemuck::bytes_of(hook))
+            .map_err(|error| match error.raw_os_error() {
+                Some(libc::E2BIG) => Error::Limit(format!(
+                    "too many probe sites: the limit is {}",
+                    abi::MAX_SITES
+                )),
+                _ => Error::system("describe a probe to the kernel", error),
+            })
+    }
+
+    /// A bit for each of the program's actions.
+    pub fn set_actions(&self, actions: u64) {
+        self.runtime.sites.words()[self.id as usize * 2].store(actions, Ordering::SeqCst);
+    }
+
+    pub fn set_gate(&self, gate: Gate) {
+        let (code, mark) = match gate {
+            Gate::Closed => (0, 0),
+            Gate::Open => (1, 0),
+            Gate::RunAndMark(mark) => (2, mark),
+            Gate::UnlessMarked(mark) => (3, mark),
+            Gate::YieldAndMark(mark) => (4, mark),
+            Gate::IfMarked(mark) => (5, mark),
+        };
+        let state = code | self.flags | mark << MARK_SHIFT;
+        self.field(2).store(state, Ordering::SeqCst);
+    }
+
+    /// How many hits found no free scratch memory.
+    pub fn unclaimed(&self) -> u64 {
+        self.field(3).load(Ordering::Relaxed).into()
+    }
+
+    fn field(&self, index: usize) -> &AtomicU32 {
+        &self.runtime.sites.half_words()[self.id as usize * 4 + index]
+    }
+
+    fn hook_key(&self, declaration: u32) -> [u8; 8] {
+        (u64::from(declaration) << 32 | u64::from(self.id)).to_ne_bytes()
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.set_gate(Gate::Closed);
+        for &declaration in &self.declarations {
+            self.runtime
+                .map("hooks")
+                .delete(&self.hook_key(declaration));
+        }
+        self.runtime.site_ids.give_back(self.id);
+    }
+}
