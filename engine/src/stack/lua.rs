@@ -1,0 +1,95 @@
+//! Stacks as Lua sees them.
+
+use mlua::{AnyUserData, IntoLua, Lua, MetaMethod, Table, UserData, UserDataMethods, Value};
+
+use super::{Frame, Stack};
+
+/// The userdata of each stack that Lua still refers to.
+struct Live(Table);
+
+struct LuaStack(Stack);
+
+/// The one userdata for this stack.
+pub(crate) fn to_lua(lua: &Lua, stack: &Stack) -> mlua::Result<Value> {
+    let live = live(lua)?;
+    let key = stack.identity() as i64;
+    if let known @ Value::UserData(_) = live.raw_get(key)? {
+        return Ok(known);
+    }
+    let made = Value::UserData(lua.create_userdata(LuaStack(stack.clone()))?);
+    live.raw_set(key, &made)?;
+    Ok(made)
+}
+
+/// The stack, if the value is one.
+pub(crate) fn from_lua(value: &Value) -> Option<Stack> {
+    let stack = value.as_userdata()?.borrow::<LuaStack>().ok()?;
+    Some(stack.0.clone())
+}
+
+fn live(lua: &Lua) -> mlua::Result<Table> {
+    if let Some(live) = lua.app_data_ref::<Live>() {
+        return Ok(live.0.clone());
+    }
+    let live = lua.create_table()?;
+    live.set_metatable(Some(lua.create_table_from([("__mode", "v")])?))?;
+    lua.set_app_data(Live(live.clone()));
+    Ok(live)
+}
+
+impl UserData for LuaStack {
+    fn add_fields<F: mlua::UserDataFields<Self>>(fields: &mut F) {
+        fields.add_meta_field(MetaMethod::Type, "stack");
+        fields.add_field_method_get("complete", |_, this| Ok(this.0.is_complete()));
+        fields.add_field_method_get("reason", |lua, this| this.0.reason().into_lua(lua));
+    }
+
+    fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
+        methods.add_method("names", |lua, this, ()| {
+            lua.create_sequence_from(this.0.frames().iter().map(Frame::name))
+        });
+        methods.add_method("folded", |_, this, ()| Ok(this.0.folded()));
+        methods.add_meta_method(MetaMethod::Len, |_, this, ()| Ok(this.0.frames().len()));
+        methods.add_meta_method(MetaMethod::ToString, |_, this, ()| Ok(this.0.to_string()));
+        methods.add_meta_method(MetaMethod::Index, |lua, this, key: Value| {
+            let frame = position(&key).and_then(|index| this.0.frames().get(index));
+            frame.map(|frame| frame_table(lua, frame)).transpose()
+        });
+        methods.add_meta_function(MetaMethod::Pairs, |lua, this: AnyUserData| {
+            Ok((lua.create_function(next_frame)?, this, 0))
+        });
+    }
+}
+
+/// The index from zero that a Lua key stands for.
+fn position(key: &Value) -> Option<usize> {
+    let index = match *key {
+        Value::Integer(index) => index,
+        Value::Number(index) if index.fract() == 0.0 => index as i64,
+        _ => return None,
+    };
+    usize::try_from(index).ok()?.checked_sub(1)
+}
+
+fn next_frame(
+    lua: &Lua,
+    (stack, done): (mlua::UserDataRef<LuaStack>, usize),
+) -> mlua::Result<(Option<usize>, Option<Table>)> {
+    match stack.0.frames().get(done) {
+        Some(frame) => Ok((Some(done + 1), Some(frame_table(lua, frame)?))),
+        None => Ok((None, None)),
+    }
+}
+
+/// A fresh table, so that a script which changes it does not change the stack.
+fn frame_table(lua: &Lua, frame: &Frame) -> mlua::Result<Table> {
+    let table = lua.create_table_with_capacity(0, 7)?;
+    table.raw_set("name", frame.name())?;
+    table.raw_set("offset", frame.offset() as i64)?;
+    table.raw_set("address", frame.address() as i64)?;
+    table.raw_set("module", frame.module())?;
+    table.raw_set("file", frame.file())?;
+    table.raw_set("line", frame.line())?;
+    table.raw_set("inlined", frame.is_inlined())?;
+    Ok(table)
+}

@@ -1,0 +1,205 @@
+//! The interned stack.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::frame::{Frame, Printable};
+use crate::unwind::{Ending, Limit};
+
+/// A call stack. Within one tracer, equal stacks are the same value, from any process.
+#[derive(Clone)]
+pub struct Stack(Arc<Contents>);
+
+struct Contents {
+    frames: Box<[Frame]>,
+    ending: Ending,
+    /// The script asked for the limit that cut this stack, and needs no reminder.
+    cut_on_request: bool,
+}
+
+impl Stack {
+    /// The frames, innermost first, inlined ones included.
+    pub fn frames(&self) -> &[Frame] {
+        &self.0.frames
+    }
+
+    /// Whether the walk reached the outermost frame and skipped none.
+    pub fn is_complete(&self) -> bool {
+        self.0.ending == Ending::Complete
+    }
+
+    /// Why the stack is not complete.
+    pub fn reason(&self) -> Option<&str> {
+        self.0.ending.reason()
+    }
+
+    /// The names, outermost first, joined with `;`.
+    ///
+    /// A `;` within a name becomes `:`, and control characters are escaped.
+    pub fn folded(&self) -> String {
+        let name = |frame: &Frame| Printable(frame.name()).to_string().replace(';', ":");
+        let names: Vec<_> = self.frames().iter().rev().map(name).collect();
+        names.join(";")
+    }
+
+    /// Tells apart the stacks that are alive.
+    pub(super) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+}
+
+impl PartialEq for Stack {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stack {}
+
+impl Hash for Stack {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // Allocations are aligned, and hashers that only multiply need the low bits.
+        (self.identity() >> 4).hash(state);
+    }
+}
+
+/// One indented line a frame, with no newline after the last.
+impl fmt::Display for Stack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut separator = "";
+        for frame in self.frames() {
+            write!(f, "{separator}    {frame}")?;
+            separator = "\n";
+        }
+        match self.reason() {
+            Some(_) if self.0.cut_on_request => Ok(()),
+            Some(reason) => write!(f, "{separator}    [incomplete: {reason}]"),
+            None if self.frames().is_empty() => f.write_str("    [empty]"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Stack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stack")
+            .field("frames", &self.frames())
+            .field("reason", &self.reason())
+            .finish()
+    }
+}
+
+/// Makes equal stacks one value.
+#[derive(Default)]
+pub(crate) struct Interner(FxHashSet<ByContents>);
+
+impl Interner {
+    /// The stack of these frames, cut to the limit.
+    pub fn intern(&mut self, mut frames: Vec<Frame>, mut ending: Ending, limit: Limit) -> Stack {
+        if frames.len() > limit.frames() {
+            frames.truncate(limit.frames());
+            ending = Ending::Limit;
+        }
+        let contents = Contents {
+            frames: frames.into(),
+            ending,
+            cut_on_request: ending == Ending::Limit && limit != Limit::DEFAULT,
+        };
+        if let Some(known) = self.0.get(&contents) {
+            return known.0.clone();
+        }
+        let stack = Stack(Arc::new(contents));
+        self.0.insert(ByContents(stack.clone()));
+        stack
+    }
+}
+
+impl Contents {
+    fn identities(&self) -> impl Iterator<Item = usize> {
+        self.frames.iter().map(Frame::identity)
+    }
+}
+
+impl PartialEq for Contents {
+    fn eq(&self, other: &Self) -> bool {
+        (self.ending, self.cut_on_request) == (other.ending, other.cut_on_request)
+            && self.identities().eq(other.identities())
+    }
+}
+
+impl Eq for Contents {}
+
+impl Hash for Contents {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.ending.hash(state);
+        self.identities().for_each(|frame| frame.hash(state));
+    }
+}
+
+struct ByContents(Stack);
+
+impl Borrow<Contents> for ByContents {
+    fn borrow(&self) -> &Contents {
+        &self.0.0
+    }
+}
+
+impl PartialEq for ByContents {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.0 == other.0.0
+    }
+}
+
+impl Eq for ByContents {}
+
+impl Hash for ByContents {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.0.hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stack::Facts;
+
+    fn frame(name: &str, inlined: bool) -> Frame {
+        Frame::from(Facts {
+            name: name.into(),
+            offset: Some(4),
+            module: "app".into(),
+            inlined,
+            ..Facts::default()
+        })
+    }
+
+    #[test]
+    fn equal_stacks_are_one_value() {
+        let frames = vec![frame("inner", false), frame("outer", false)];
+        let mut interner = Interner::default();
+        let mut intern = |ending| interner.intern(frames.clone(), ending, Limit::DEFAULT);
+        assert_eq!(intern(Ending::Complete), intern(Ending::Complete));
+        assert_ne!(intern(Ending::Complete), intern(Ending::NoTables));
+    }
+
+    #[test]
+    fn the_limit_counts_inlined_frames_and_prints_no_reason() {
+        let frames = vec![frame("a", true), frame("b", false), frame("c", false)];
+        let limit = Limit::new(2).unwrap();
+        let stack = Interner::default().intern(frames, Ending::Complete, limit);
+        assert!(!stack.is_complete());
+        assert_eq!(stack.to_string(), "    a (app, inlined)\n    b+4 (app)");
+    }
+
+    #[test]
+    fn hostile_names_stay_on_their_line() {
+        let frames = vec![frame("a\n\x1b", false), frame("[u8; 4]", false)];
+        let stack = Interner::default().intern(frames, Ending::Lost, Limit::DEFAULT);
+        assert_eq!(stack.folded(), r"[u8: 4];a\n\u{1b}");
+        assert_eq!(stack.to_string().lines().count(), 3);
+    }
+}
