@@ -4,6 +4,7 @@
 pub(crate) mod context;
 pub(crate) mod memory;
 pub(crate) mod stacks;
+pub(crate) mod target;
 pub(crate) mod view;
 
 use std::ffi::c_void;

@@ -169,6 +169,16 @@ pub(crate) trait Object: Any {
         Err(Stop::NeedsLua(format!("it takes the length of {what}")))
     }
 
+    /// The address that it stands for as an argument of `str` or `read.*`.
+    fn address(&self) -> Option<Operand> {
+        None
+    }
+
+    /// `object == other`, where `other` is an object too.
+    fn equals(&self, _cg: &mut Codegen, _other: &Value) -> Compiled<Value> {
+        Err(Stop::NeedsLua(format!("it compares {}", self.describe())))
+    }
+
     /// The object is an argument of `print` or the like, so capture whatever that shows.
     fn show(&self, cg: &mut Codegen) {
         self.escape(cg);
