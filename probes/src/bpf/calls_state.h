@@ -2,6 +2,47 @@
 /* The part of the scratch that return probes use. */
 #pragma once
 
+/* How often tl_call_next() may run for one action at one hit. */
+#define TL_CALL_ROUNDS 65536
+
+/* A call in progress is known by where its frame starts. */
+struct call_key {
+	u64 position;
+	u64 context; /* the goroutine, or which wrapped function */
+	u32 process;
+	u32 declaration;
+	u32 shelf; /* 0, a place in a chain of tail calls, or SHELF_DISPLACED and a hash */
+	u32 padding;
+};
+
+/* resolve/user/keeper.rs reads the first two fields. */
+struct call {
+	u64 entered;
+	u32 visible_pid;
+	u32 site;
+	u64 entry;
+	u64 return_address;
+	u64 fingerprint; /* of the registers that a call preserves */
+	u64 heading;	 /* where the last jump was going */
+	u32 chain;	 /* how many probed calls the next return ends */
+	u32 unseen;	 /* how many of them are counted as unseen for now */
+	u64 present;
+	s64 arguments[MAX_ARGUMENTS];
+};
+
+/* How to tell whether and where an instruction jumps. resolve/user/roles.rs packs it. */
+struct jump {
+	u8 test, reg, low, high;
+	s32 operand;
+};
+
 struct calls_state {
-	u64 unused;
+	u32 roles;  /* those still to be played at this hit */
+	u32 ending; /* calls of the chain that are still to be reported */
+	u64 rewind; /* how far this probe is past its function's entry */
+	struct jump jump;
+	u64 return_address, fingerprint, frame_start;
+	u64 rewound, ip, sp, lr; /* the real registers, while an action sees the entry's */
+	struct call_key key;
+	struct call call;
 };

@@ -1,1 +1,3 @@
 //! Resolves probes in programs and libraries.
+
+pub(crate) mod roles;

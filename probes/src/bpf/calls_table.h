@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
+/* The calls in progress, and how they survive fork and coroutines that share a stack. */
+#pragma once
+
+#define MAX_CALLS (1 << 20)
+#define MAX_ANCESTORS 4
+#define MAX_HEIRS 256
+
+/*
+ * A call that another one starts on top of was either unwound, or belongs to a coroutine whose
+ * stack was copied away. It moves to one of a few shelves, so the former cannot pile up.
+ */
+#define SHELF_DISPLACED 0x80000000
+#define DISPLACED_SHELF(fingerprint) (SHELF_DISPLACED | (u32)((fingerprint) >> 54))
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_CALLS);
+	__type(key, struct call_key);
+	__type(value, struct call);
+} calls SEC(".maps");
+
+/* A process that has entered a probed call, or descends from one. */
+struct caller {
+	u32 parent, youngest_child, older_sibling, padding;
+	u64 born, forked;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 8192);
+	__type(key, u32);
+	__type(value, struct caller);
+} callers SEC(".maps");
+
+struct task_struct___calls {
+	int pid, tgid;
+} TL_KERNEL_STRUCT;
+
+SEC("raw_tp/sched_process_fork")
+int tl_calls_on_fork(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct task_struct___calls *task = (void *)ctx->args[1];
+	struct caller child = { .parent = bpf_get_current_pid_tgid() >> 32 }, *parent;
+	u32 process = BPF_CORE_READ(task, tgid), parent_process = child.parent;
+
+	if (process != (u32)BPF_CORE_READ(task, pid))
+		return 0;
+	parent = bpf_map_lookup_elem(&callers, &parent_process);
+	if (!parent) {
+		/* The id may have been a caller's before. */
+		bpf_map_delete_elem(&callers, &process);
+		return 0;
+	}
+	child.born = bpf_ktime_get_ns();
+	child.older_sibling = parent->youngest_child;
+	bpf_map_update_elem(&callers, &process, &child, BPF_ANY);
+	parent->youngest_child = process;
+	parent->forked = child.born;
+	return 0;
+}
+
+TL_INLINE void tl_note_caller(struct scratch *s)
+{
+	struct caller none = {};
+
+	if (!bpf_map_lookup_elem(&callers, &s->calls.key.process))
+		bpf_map_update_elem(&callers, &s->calls.key.process, &none, BPF_NOEXIST);
+}
+
+/* Whether this process was forked inside the keyed call of an ancestor. Copies it on request. */
+TL_API u64 tl_call_inherited(struct scratch *s, u64 copy)
+{
+	struct call_key key;
+
+	if (!s)
+		return 0;
+	key = s->calls.key;
+	for (u32 i = 0; i < MAX_ANCESTORS; i++) {
+		struct caller *caller = bpf_map_lookup_elem(&callers, &key.process);
+		struct call *call;
+
+		if (!caller || !caller->parent)
+			break;
+		key.process = caller->parent;
+		call = bpf_map_lookup_elem(&calls, &key);
+		if (!call || call->entered >= caller->born)
+			continue;
+		if (copy) {
+			s->calls.call = *call;
+			s->calls.call.visible_pid = tl_pid();
+			/* The ancestor may have returned meanwhile, and its memory been reused. */
+			if (*(volatile u64 *)&call->entered >= caller->born)
+				break;
+			bpf_map_update_elem(&calls, &s->calls.key, &s->calls.call, BPF_NOEXIST);
+		}
+		return 1;
+	}
+	return 0;
+}
+
+/* Hands s->calls.call, which is ending here, to the children that were forked inside it. */
+TL_API u64 tl_call_bequeath(struct scratch *s)
+{
+	struct call_key key;
+	struct caller *caller;
+
+	if (!s)
+		return 0;
+	key = s->calls.key;
+	caller = bpf_map_lookup_elem(&callers, &key.process);
+	if (!caller || caller->forked <= s->calls.call.entered)
+		return 0;
+	key.process = caller->youngest_child;
+	for (u32 i = 0; i < MAX_HEIRS; i++) {
+		caller = bpf_map_lookup_elem(&callers, &key.process);
+		if (!caller || caller->born <= s->calls.call.entered ||
+		    caller->parent != s->calls.key.process)
+			break;
+		bpf_map_update_elem(&calls, &key, &s->calls.call, BPF_NOEXIST);
+		key.process = caller->older_sibling;
+	}
+	return 0;
+}
+
+/* The call under the key, this process's own or an inherited one. */
+TL_INLINE struct call *tl_call_lookup(struct scratch *s)
+{
+	struct call *call = bpf_map_lookup_elem(&calls, &s->calls.key);
+
+	if (call)
+		return call;
+	/* Look again in any case: the parent may just have bequeathed it. */
+	tl_call_inherited(s, 1);
+	return bpf_map_lookup_elem(&calls, &s->calls.key);
+}
+
+/* Points the key at the call that the registers belong to. Returns whether there is one. */
+TL_API u64 tl_call_select(struct scratch *s)
+{
+	struct call *call;
+	bool on_top;
+
+	if (!s)
+		return 0;
+	s->calls.key.shelf = 0;
+	call = tl_call_lookup(s);
+	on_top = call && call->return_address == s->calls.return_address;
+	if (on_top && call->fingerprint == s->calls.fingerprint)
+		return 1;
+	s->calls.key.shelf = DISPLACED_SHELF(s->calls.fingerprint);
+	call = bpf_map_lookup_elem(&calls, &s->calls.key);
+	if (call && call->return_address == s->calls.return_address &&
+	    call->fingerprint == s->calls.fingerprint)
+		return 1;
+	/* Some calling conventions preserve no register. */
+	s->calls.key.shelf = 0;
+	return on_top;
+}
+
+TL_INLINE struct call *tl_call_find(struct scratch *s)
+{
+	return tl_call_select(s) ? bpf_map_lookup_elem(&calls, &s->calls.key) : 0;
+}
+
+/* Drops the keyed call. */
+TL_API u64 tl_call_forget(struct scratch *s)
+{
+	struct call *call;
+
+	if (!s)
+		return 0;
+	if (!tl_call_inherited(s, 0))
+		return bpf_map_delete_elem(&calls, &s->calls.key);
+	/* An empty record keeps it from being inherited again. */
+	call = bpf_map_lookup_elem(&calls, &s->calls.key);
+	if (call)
+		call->return_address = call->chain = 0;
+	return 0;
+}
+
+/* Makes sure that no earlier call at this position matches the present registers. */
+TL_API u64 tl_call_vacate(struct scratch *s)
+{
+	struct call *call;
+
+	if (!s)
+		return 0;
+	s->calls.key.shelf = 0;
+	call = bpf_map_lookup_elem(&calls, &s->calls.key);
+	if (call && call->chain) {
+		s->calls.key.shelf = DISPLACED_SHELF(call->fingerprint);
+		bpf_map_update_elem(&calls, &s->calls.key, call, BPF_ANY);
+	}
+	s->calls.key.shelf = DISPLACED_SHELF(s->calls.fingerprint);
+	bpf_map_delete_elem(&calls, &s->calls.key);
+	s->calls.key.shelf = 0;
+	return call ? tl_call_forget(s) : 0;
+}
