@@ -1,0 +1,176 @@
+//! The open binaries of a tracer, each opened once.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+
+use super::debuginfod::Debuginfod;
+use super::mapped::MappedIdentity;
+use super::open::{Root, memory_file, without_deleted_mark};
+use super::{Binary, Shared};
+use crate::error::{Error, Result};
+use crate::notice::Notices;
+
+/// How many files stay open with no user, for the next short-lived process that maps them.
+const RECENT: usize = 64;
+
+pub(crate) struct Binaries {
+    shared: Arc<Shared>,
+    known: Mutex<Known>,
+    vdso: OnceLock<Option<Arc<Binary>>>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// By device and inode, both as `stat` gives them and as mappings show them.
+    files: HashMap<(u64, u64), Weak<Binary>>,
+    recent: VecDeque<Arc<Binary>>,
+}
+
+impl Known {
+    fn get(&mut self, identity: (u64, u64)) -> Option<Arc<Binary>> {
+        let binary = self.files.get(&identity)?.upgrade()?;
+        self.touch(&binary);
+        Some(binary)
+    }
+
+    fn insert(&mut self, identity: (u64, u64), binary: &Arc<Binary>) {
+        if self.files.len() == self.files.capacity() {
+            self.files.retain(|_, binary| binary.strong_count() > 0);
+        }
+        self.files.insert(identity, Arc::downgrade(binary));
+        self.touch(binary);
+    }
+
+    fn touch(&mut self, binary: &Arc<Binary>) {
+        self.recent.retain(|other| !Arc::ptr_eq(other, binary));
+        self.recent.push_front(binary.clone());
+        self.recent.truncate(RECENT);
+    }
+}
+
+impl Binaries {
+    pub fn new(notices: Notices) -> Arc<Self> {
+        // Unit tests stay off the network, whatever the developer's shell has set.
+        let debuginfod = Debuginfod::from_environment().filter(|_| !cfg!(test));
+        Self::with_debuginfod(notices, debuginfod)
+    }
+
+    pub(super) fn with_debuginfod(notices: Notices, debuginfod: Option<Debuginfod>) -> Arc<Self> {
+        let shared = Arc::new(Shared {
+            notices,
+            debuginfod,
+            last_id: AtomicU32::new(0),
+        });
+        Arc::new(Self {
+            shared,
+            known: Mutex::default(),
+            vdso: OnceLock::new(),
+        })
+    }
+
+    /// A path under `/proc/PID/root` is resolved as `open_in` does it.
+    pub fn open(&self, path: &Path) -> Result<Arc<Binary>> {
+        match split_process_root(path) {
+            Some((pid, rest)) => self.open_in(pid, &rest),
+            None => self.open_under(Ok(Root::default()), path),
+        }
+    }
+
+    /// Opens what an absolute path means to a process, which may be in a container.
+    pub fn open_in(&self, pid: u32, path: &Path) -> Result<Arc<Binary>> {
+        self.open_under(Root::of(pid), path)
+    }
+
+    fn open_under(&self, root: io::Result<Root>, path: &Path) -> Result<Arc<Binary>> {
+        let opened = root.and_then(|root| {
+            let file = root.open(path)?;
+            let path = super::real_path(&file).unwrap_or_else(|| path.into());
+            self.adopt(file, path, root)
+        });
+        opened.map_err(|error| {
+            let why = match error.kind() {
+                io::ErrorKind::NotFound => "there is no such file; check the path".into(),
+                io::ErrorKind::PermissionDenied => "permission denied; run as root".into(),
+                _ => error.to_string(),
+            };
+            Error::file(format!("cannot read {}: {why}", path.display()))
+        })
+    }
+
+    /// The file behind a mapping, or nothing if that very file cannot be had any more.
+    pub fn open_mapped(
+        &self,
+        pid: u32,
+        range: Range<u64>,
+        path: &Path,
+        identity: &MappedIdentity,
+    ) -> Option<Arc<Binary>> {
+        let key = (identity.device, identity.inode);
+        if let Some(binary) = self.known().get(key)
+            && identity.is_held_by(&binary)
+        {
+            return Some(binary);
+        }
+        let path = without_deleted_mark(path);
+        let (ours, theirs) = (Root::default(), Root::of(pid).unwrap_or_default());
+        let mapping = format!("/proc/{pid}/map_files/{:x}-{:x}", range.start, range.end);
+        let program = format!("/proc/{pid}/exe");
+        let places = [
+            (&ours, Path::new(&mapping)),
+            (&theirs, path),
+            (&ours, path),
+            (&ours, Path::new(&program)),
+        ];
+        let places = places.into_iter().filter(|(_, path)| path.is_absolute());
+        let mut files = places.filter_map(|(root, path)| root.open(path).ok());
+        let file = files.find(|file| identity.matches(file))?;
+        let binary = self.adopt(file, path.into(), theirs.clone()).ok()?;
+        self.known().insert(key, &binary);
+        Some(binary)
+    }
+
+    /// The kernel's vDSO, which is the same in every 64-bit process.
+    pub fn vdso(&self) -> Option<Arc<Binary>> {
+        let copy = || self.open_bytes("[vdso]", super::mapped::own_vdso()?).ok();
+        self.vdso.get_or_init(copy).clone()
+    }
+
+    /// An ELF image that is in no file.
+    pub fn open_bytes(&self, name: &str, bytes: &[u8]) -> io::Result<Arc<Binary>> {
+        let mut file = memory_file()?;
+        file.write_all(bytes)?;
+        Binary::new(file, name.into(), Root::default(), self.shared.clone()).map(Arc::new)
+    }
+
+    fn adopt(&self, file: File, path: PathBuf, root: Root) -> io::Result<Arc<Binary>> {
+        let metadata = file.metadata()?;
+        let identity = (metadata.dev(), metadata.ino());
+        let is_same = |binary: &Arc<Binary>| {
+            binary.identity() == identity && binary.source.has_version(&metadata)
+        };
+        // The lock is held throughout, so that two threads never give one file two ids.
+        let mut known = self.known();
+        if let Some(binary) = known.get(identity).filter(is_same) {
+            return Ok(binary);
+        }
+        let binary = Arc::new(Binary::new(file, path, root, self.shared.clone())?);
+        known.insert(identity, &binary);
+        Ok(binary)
+    }
+
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn split_process_root(path: &Path) -> Option<(u32, PathBuf)> {
+    let mut parts = path.strip_prefix("/proc").ok()?.iter();
+    let pid = parts.next()?.to_str()?.parse().ok()?;
+    (parts.next()? == "root").then(|| (pid, Path::new("/").join(parts.as_path())))
+}

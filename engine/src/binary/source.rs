@@ -1,0 +1,110 @@
+//! Reads from a file that may lie about its sizes, shrink or be rewritten.
+//!
+//! The file is never mapped: touching a mapping past a new end raises SIGBUS.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// What we keep of a file is bounded by what it costs its owner on disk, which stops
+/// decompression bombs, sparse files and sections that overlap.
+const FREE_ALLOWANCE: u64 = 32 << 20;
+const ALLOWANCE_PER_STORED_BYTE: u64 = 12;
+const LARGEST_ALLOWANCE: u64 = 8 << 30;
+
+pub(super) struct Source {
+    pub file: Arc<File>,
+    /// As of opening.
+    pub metadata: Metadata,
+    spent: AtomicU64,
+}
+
+impl Source {
+    pub fn new(file: File) -> io::Result<Self> {
+        Ok(Self {
+            metadata: file.metadata()?,
+            file: Arc::new(file),
+            spent: AtomicU64::new(0),
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.metadata.len()
+    }
+
+    pub fn has_version(&self, now: &Metadata) -> bool {
+        let version = |of: &Metadata| (of.len(), of.mtime(), of.mtime_nsec());
+        version(now) == version(&self.metadata)
+    }
+
+    /// Fails once the file was written to, for its bytes are then another file's.
+    pub fn check_unchanged(&self) -> io::Result<()> {
+        if self.has_version(&self.file.metadata()?) {
+            return Ok(());
+        }
+        Err(io::Error::other("the file changed while it was open"))
+    }
+
+    /// Fails if `size` more bytes are out of proportion to the file.
+    pub fn check_affordable(&self, size: u64) -> io::Result<()> {
+        let stored = self.size().min(self.metadata.blocks().saturating_mul(512));
+        let allowance = stored
+            .saturating_mul(ALLOWANCE_PER_STORED_BYTE)
+            .saturating_add(FREE_ALLOWANCE)
+            .min(LARGEST_ALLOWANCE);
+        if self.spent.load(Ordering::Relaxed).saturating_add(size) <= allowance {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "its {size} bytes pass the limit of {} MiB for a file of this size",
+            allowance >> 20
+        )))
+    }
+
+    /// Accounts for bytes that will be kept.
+    pub fn spend(&self, size: u64) -> io::Result<()> {
+        self.check_affordable(size)?;
+        self.spent.fetch_add(size, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub fn read(&self, offset: u64, size: u64) -> io::Result<Vec<u8>> {
+        self.check_within(offset, size)?;
+        self.check_affordable(size)?;
+        let mut bytes = vec![0; size as usize];
+        let outcome = self.file.read_exact_at(&mut bytes, offset);
+        self.check_unchanged()?;
+        outcome.map(|()| bytes)
+    }
+
+    /// Streams a part. The caller checks afterwards that the file is unchanged.
+    pub fn stream(&self, offset: u64, size: u64) -> io::Result<impl Read + '_> {
+        self.check_within(offset, size)?;
+        self.check_affordable(size)?;
+        let file = &*self.file;
+        Ok(Stream { file, offset }.take(size))
+    }
+
+    fn check_within(&self, offset: u64, size: u64) -> io::Result<()> {
+        match offset.checked_add(size) {
+            Some(end) if end <= self.size() => Ok(()),
+            _ => Err(io::Error::other("the file is truncated")),
+        }
+    }
+}
+
+/// Leaves the descriptor's own position alone, which other threads share.
+struct Stream<'a> {
+    file: &'a File,
+    offset: u64,
+}
+
+impl Read for Stream<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
+}
