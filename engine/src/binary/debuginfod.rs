@@ -151,6 +151,7 @@ impl Debuginfod {
 
     fn agent(&self) -> ureq::Agent {
         // The provider is ours alone: the process-wide default belongs to the host.
+        #[expect(deprecated, reason = "the post-quantum provider is a large C library")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
         ureq::Agent::config_builder()

@@ -64,6 +64,11 @@ impl DwarfCopy {
         dwarf
     }
 
+    /// The copy of the file that `dwz` shares among binaries.
+    pub fn supplement(&self) -> Option<&Self> {
+        self.supplement.as_deref().map(|(_, copy)| copy)
+    }
+
     fn section(&self, id: SectionId) -> Option<&Bytes> {
         let found = self.sections.iter().find(|(other, _)| *other == id);
         found.map(|(_, bytes)| bytes)
