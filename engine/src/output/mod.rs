@@ -1,1 +1,55 @@
-//! What a script prints or saves, and its formats.
+//! What scripts print and save, and its formats.
+
+mod escape;
+mod json;
+mod snapshot;
+mod text;
+mod value;
+
+use std::io::{self, Write};
+
+pub use snapshot::{AggregationKind, Bucket, Row, Snapshot, Statistics};
+pub(crate) use snapshot::{Header, Scale, Summary};
+pub use value::Value;
+
+/// One thing that a script printed.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Output {
+    /// From `printf` or `io.write`: not always whole lines, and not always UTF-8.
+    Text(Vec<u8>),
+    /// The arguments of one `print`.
+    Values(Vec<Value>),
+    /// An aggregation's result, at the end of the run.
+    Result(Snapshot),
+}
+
+impl Output {
+    /// Writes it for people to read. Strings are written as they are, unless `terminal` is set:
+    /// then control characters and invalid UTF-8 are escaped, so that they cannot steer it.
+    pub fn render_text(&self, out: &mut dyn Write, terminal: bool) -> io::Result<()> {
+        let text = text::output(self);
+        if terminal {
+            out.write_all(escape::lines(&text).as_bytes())
+        } else {
+            out.write_all(&text)
+        }
+    }
+
+    /// Writes it as one line of JSON: `{"type": ..., "data": ...}`.
+    pub fn render_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(json::output(self).as_bytes())
+    }
+}
+
+/// What `print` emits for these arguments.
+pub(crate) fn from_lua(lua: &mlua::Lua, values: &[mlua::Value]) -> mlua::Result<Output> {
+    let values = values.iter().map(|value| Value::from_lua(lua, value));
+    values.collect::<mlua::Result<_>>().map(Output::Values)
+}
+
+/// Any value as the REPL shows it: strings quoted, tables opened, and safe for a terminal.
+pub(crate) fn describe(lua: &mlua::Lua, value: &mlua::Value) -> mlua::Result<String> {
+    let text = text::literal(&Value::from_lua(lua, value)?, 0);
+    Ok(escape::lines(text.trim_end().as_bytes()).into_owned())
+}

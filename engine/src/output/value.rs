@@ -1,0 +1,127 @@
+//! Lua values, copied out of Lua.
+
+use std::cmp::Ordering;
+use std::ffi::c_void;
+
+use mlua::{Lua, Table};
+
+use super::Snapshot;
+use crate::{Stack, stack, store};
+
+/// Tables that are nested deeper than this are named instead of opened.
+const MAX_DEPTH: usize = 16;
+/// So are all tables after this many, as shared tables can multiply at each level.
+const MAX_TABLES: usize = 1_000_000;
+
+/// A Lua value, as it was when it was printed.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// Lua's `nil`.
+    Nil,
+    /// A boolean.
+    Boolean(bool),
+    /// An integer.
+    Integer(i64),
+    /// A float.
+    Float(f64),
+    /// A string, which need not be UTF-8.
+    String(Vec<u8>),
+    /// A stack.
+    Stack(Stack),
+    /// An aggregation, or rows that were read from one.
+    Aggregation(Snapshot),
+    /// A table whose keys are 1 to n.
+    List(Vec<Value>),
+    /// Any other table, or a `map`: its keys and values, sorted by key.
+    Table(Vec<(Value, Value)>),
+    /// Anything else, as `tostring` gives it.
+    Other(String),
+}
+
+impl Value {
+    pub(crate) fn from_lua(lua: &Lua, value: &mlua::Value) -> mlua::Result<Self> {
+        let (open, tables) = (Vec::new(), 0);
+        Copier { lua, open, tables }.copy(value)
+    }
+
+    fn key_order(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) => a.cmp(b),
+            (Self::String(a), Self::String(b)) => a.cmp(b),
+            _ => self.rank().cmp(&other.rank()),
+        }
+    }
+
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Integer(_) => 0,
+            Self::String(_) => 1,
+            _ => 2,
+        }
+    }
+}
+
+struct Copier<'a> {
+    lua: &'a Lua,
+    /// The tables that enclose the current value.
+    open: Vec<*const c_void>,
+    tables: usize,
+}
+
+impl Copier<'_> {
+    fn copy(&mut self, value: &mlua::Value) -> mlua::Result<Value> {
+        Ok(match value {
+            mlua::Value::Nil => Value::Nil,
+            mlua::Value::Boolean(value) => Value::Boolean(*value),
+            mlua::Value::Integer(value) => Value::Integer(*value),
+            mlua::Value::Number(value) => Value::Float(*value),
+            mlua::Value::String(text) => Value::String(text.as_bytes().to_vec()),
+            _ => return self.object(value),
+        })
+    }
+
+    fn object(&mut self, value: &mlua::Value) -> mlua::Result<Value> {
+        if let Some(stack) = stack::from_lua(value) {
+            return Ok(Value::Stack(stack));
+        }
+        if let Some(snapshot) = store::snapshot_of(self.lua, value)? {
+            return Ok(Value::Aggregation(snapshot));
+        }
+        let map = store::entries_of(self.lua, value)?;
+        match map.as_ref().or(value.as_table()) {
+            Some(table) if self.may_open(table)? => self.table(table),
+            _ => Ok(Value::Other(value.to_string()?)),
+        }
+    }
+
+    fn may_open(&self, table: &Table) -> mlua::Result<bool> {
+        let names_itself = match table.metatable() {
+            Some(metatable) => !metatable.raw_get::<mlua::Value>("__tostring")?.is_nil(),
+            None => false,
+        };
+        Ok(!names_itself
+            && self.open.len() < MAX_DEPTH
+            && self.tables < MAX_TABLES
+            && !self.open.contains(&table.to_pointer()))
+    }
+
+    fn table(&mut self, table: &Table) -> mlua::Result<Value> {
+        self.tables += 1;
+        self.open.push(table.to_pointer());
+        let mut entries = Vec::new();
+        for pair in table.pairs::<mlua::Value, mlua::Value>() {
+            let (key, value) = pair?;
+            entries.push((self.copy(&key)?, self.copy(&value)?));
+        }
+        self.open.pop();
+
+        entries.sort_by(|a, b| a.0.key_order(&b.0));
+        let mut numbered = entries.iter().zip(1..);
+        Ok(if numbered.all(|((key, _), i)| *key == Value::Integer(i)) {
+            Value::List(entries.into_iter().map(|(_, value)| value).collect())
+        } else {
+            Value::Table(entries)
+        })
+    }
+}

@@ -1,0 +1,58 @@
+-- Rows printed as they come: aligned under a header as text, objects under `-f json`.
+--
+--   local row = require("columns").new{ { "pid", 7 }, { "comm", -16 }, { "path" } }
+--   uprobe("libc:open", function(path) row(pid(), comm(), str(path)) end)
+
+local columns = {}
+
+---@class columns.Column
+---@field [1] string the field's name in JSON
+---@field [2]? integer the width: aligned right, or left if negative. A longer value is not cut.
+---@field title? string the heading; by default the name in capitals
+---@field format? string|fun(value: any): string how text shows a value; JSON has the value itself
+
+local function pad(text, width)
+  local gap = (" "):rep(math.abs(width or 0) - (utf8.len(text) or #text))
+  return width and width > 0 and gap .. text or text .. gap
+end
+
+local function cell(column, value)
+  if value == nil then return "-" end
+  local format = column.format or tostring
+  return printable(type(format) == "string" and format:format(value) or format(value))
+end
+
+local function print_line(spec, cells)
+  for i, column in ipairs(spec) do
+    local is_open_end = i == #spec and (column[2] or 0) <= 0
+    cells[i] = is_open_end and cells[i] or pad(cells[i], column[2])
+  end
+  print(table.concat(cells, " "))
+end
+
+--- Gives a function that prints one row from its arguments, a value for each column. The header
+--- prints when tracing starts. Control characters in a value are escaped, so a row is one line.
+---@param spec columns.Column[]
+---@return fun(...: any)
+function columns.new(spec)
+  if output_format() == "json" then
+    return function(...)
+      local values, record = { ... }, {}
+      for i, column in ipairs(spec) do record[column[1]] = values[i] end
+      print(record)
+    end
+  end
+
+  on_start(function()
+    local titles = {}
+    for i, column in ipairs(spec) do titles[i] = column.title or column[1]:upper() end
+    print_line(spec, titles)
+  end)
+  return function(...)
+    local values, cells = { ... }, {}
+    for i, column in ipairs(spec) do cells[i] = cell(column, values[i]) end
+    print_line(spec, cells)
+  end
+end
+
+return columns
