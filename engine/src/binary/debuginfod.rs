@@ -130,7 +130,7 @@ impl Debuginfod {
             server.is_down.store(true, Ordering::Relaxed);
             error
         };
-        let response = match self.agent().get(url).call() {
+        let response = match self.agent(url).get(url).call() {
             Ok(response) => response,
             Err(ureq::Error::StatusCode(404)) => return Ok(None),
             Err(error) => return Err(give_up(error.into_io())),
@@ -149,12 +149,16 @@ impl Debuginfod {
         Ok(Some(download))
     }
 
-    fn agent(&self) -> ureq::Agent {
+    fn agent(&self, url: &str) -> ureq::Agent {
         // The provider is ours alone: the process-wide default belongs to the host.
         #[expect(deprecated, reason = "the post-quantum provider is a large C library")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
+        let host = url.split('/').nth(2).unwrap_or_default();
+        let is_loopback = ["127.0.0.1", "[::1]", "localhost"]
+            .contains(&host.rsplit_once(':').map_or(host, |(name, _port)| name));
         ureq::Agent::config_builder()
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback))
             .tls_config(tls.root_certs(trusted_roots()).build())
             .timeout_resolve(Some(self.patience))
             .timeout_connect(Some(self.patience))

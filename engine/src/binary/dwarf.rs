@@ -142,6 +142,7 @@ impl DwarfCopy {
             let link = [path.as_os_str().as_bytes(), b"\0", id].concat();
             writer.add_bytes(".gnu_debugaltlink", elf::SHT_PROGBITS, &link)?;
         }
+        writer.add_catch_all_symbol()?;
         writer.finish()?;
         Ok(copy)
     }
@@ -231,6 +232,20 @@ impl ElfWriter {
 
     fn add_bytes(&mut self, name: &str, kind: u32, bytes: &[u8]) -> io::Result<()> {
         self.add(name, kind, |file| file.write_all(bytes)).map(drop)
+    }
+
+    /// blazesym gives a line only within a function or a symbol, and the DWARF of assembly
+    /// and of split units describes no functions.
+    fn add_catch_all_symbol(&mut self) -> io::Result<()> {
+        let symbol = elf::Sym64 {
+            st_info: elf::STT_FUNC,
+            st_shndx: U16::new(LE, 1),
+            st_value: U64::new(LE, 1),
+            st_size: U64::new(LE, u64::MAX - 1),
+            ..Default::default()
+        };
+        self.add_bytes(".symtab", elf::SHT_SYMTAB, object::bytes_of(&symbol))?;
+        self.add_bytes(".strtab", elf::SHT_STRTAB, b"\0")
     }
 
     /// The sections so far.

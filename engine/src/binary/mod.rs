@@ -7,6 +7,8 @@ mod bytes;
 mod cache;
 mod debug_file;
 mod debuginfod;
+#[cfg(test)]
+mod debuginfod_tests;
 mod dwarf;
 mod dynamic;
 mod frames;

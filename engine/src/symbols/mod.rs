@@ -5,6 +5,8 @@ pub(crate) mod kernel;
 mod lines;
 pub(crate) mod perf_map;
 mod plt;
+#[cfg(test)]
+pub(crate) mod tests;
 mod vet;
 
 use std::collections::HashMap;

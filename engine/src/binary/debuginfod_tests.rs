@@ -1,0 +1,98 @@
+//! The debuginfod client, against servers on loopback.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::mpsc::{self, Receiver};
+
+use super::Binaries;
+use super::debuginfod::Debuginfod;
+use crate::symbols::tests::{AT_SPOT, Workshop};
+
+struct Server {
+    url: String,
+    requests: Receiver<String>,
+}
+
+/// Gives every request the same answer, and hangs up unless that is empty.
+fn serve(answer: Vec<u8>) -> Server {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let (sender, requests) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut kept_waiting = Vec::new();
+        for mut stream in listener.incoming().map_while(Result::ok) {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let _ = sender.send(head[0].clone());
+            let _ = stream.write_all(&answer);
+            kept_waiting.extend(answer.is_empty().then_some(stream));
+        }
+    });
+    Server { url, requests }
+}
+
+fn reply(status: u32, length: usize, body: &[u8]) -> Vec<u8> {
+    [format!("HTTP/1.1 {status} X\r\nContent-Length: {length}\r\n\r\n").as_bytes(), body].concat()
+}
+
+fn workshop() -> (Workshop, Vec<u8>) {
+    let shop = Workshop::new();
+    shop.run(
+        "gcc -O2 -g -Wl,--build-id=0x0123456789abcdef prog.c -o whole; strip whole -o prog
+        gcc -O2 -g -Wl,--build-id=0xfedcba9876543210 prog.c -o other",
+    );
+    let whole = shop.read("whole");
+    (shop, whole)
+}
+
+fn frames(shop: &Workshop, servers: &[&Server], more: (&str, &str)) -> String {
+    let urls: Vec<_> = servers.iter().map(|server| &*server.url).collect();
+    let client = Debuginfod::from_settings(|name| match name {
+        "DEBUGINFOD_URLS" => Some(urls.join(" ")),
+        "DEBUGINFOD_CACHE_PATH" => shop.path("cache").to_str().map(String::from),
+        _ => (name == more.0).then(|| more.1.into()),
+    });
+    let binaries = Binaries::with_debuginfod(shop.notices.clone(), client);
+    let prog = binaries.open(&shop.path("prog")).unwrap();
+    shop.frames(&prog, shop.address("whole", "spot"))
+}
+
+#[test]
+fn a_debug_file_is_downloaded_once() {
+    let (shop, whole) = workshop();
+    let (lacking, having) = (serve(reply(404, 0, b"")), serve(reply(200, whole.len(), &whole)));
+    for _ in 0..2 {
+        assert_eq!(frames(&shop, &[&lacking, &having], ("", "")), AT_SPOT);
+    }
+    let requests: Vec<_> = having.requests.try_iter().collect();
+    assert_eq!(requests, ["GET /buildid/0123456789abcdef/debuginfo HTTP/1.1"]);
+    assert_eq!(shop.read("cache/0123456789abcdef/debuginfo"), whole);
+    assert_eq!(shop.warnings(), "");
+}
+
+#[test]
+fn a_miss_is_remembered() {
+    let (shop, _) = workshop();
+    let lacking = serve(reply(404, 0, b""));
+    for _ in 0..2 {
+        assert_eq!(frames(&shop, &[&lacking], ("", "")), "");
+    }
+    assert_eq!(lacking.requests.try_iter().count(), 1);
+}
+
+#[test]
+fn bad_answers_give_a_warning_and_are_not_cached() {
+    let (shop, whole) = workshop();
+    let other = shop.read("other");
+    for (answer, setting, why) in [
+        (reply(200, other.len(), &other), ("", ""), "it sent another file"),
+        (reply(200, whole.len(), &whole[..5000]), ("", ""), "cannot get debug info for prog"),
+        (reply(200, whole.len(), &whole), ("DEBUGINFOD_MAXSIZE", "100"), "larger than"),
+        (reply(500, 0, b""), ("", ""), "500"),
+        (Vec::new(), ("DEBUGINFOD_TIMEOUT", "1"), "timeout"),
+    ] {
+        assert_eq!(frames(&shop, &[&serve(answer)], setting), "");
+        shop.assert_warned(why);
+        assert_eq!(shop.run("find cache -type f"), "");
+    }
+}

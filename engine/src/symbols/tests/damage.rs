@@ -1,0 +1,159 @@
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+
+use super::{AT_SPOT, Workshop, describe};
+use crate::binary::MappedIdentity;
+use crate::notice::Notice;
+use crate::symbols::Symbolizer;
+
+#[test]
+fn what_is_no_program_gets_one_clear_line() {
+    let shop = Workshop::new();
+    shop.run(
+        r"gcc prog.c -o prog; head -c 100 prog > cut; : > empty; mkfifo fifo; ln -s /dev/zero device
+        echo '#!/bin/sh' > script; printf '\177ELF\1\1\1' > narrow",
+    );
+    for (name, why) in [
+        ("missing", "no such file"),
+        ("cut", "truncated"),
+        ("empty", "not an ELF file"),
+        ("prog.c", "not an ELF file"),
+        ("script", "a script"),
+        ("narrow", "32-bit"),
+        ("fifo", "not a regular file"),
+        ("device", "not a regular file"),
+        (".", "not a regular file"),
+    ] {
+        let error = shop.binaries.open(&shop.path(name)).unwrap_err().to_string();
+        assert!(error.contains(why) && error.contains(name), "{error}");
+    }
+}
+
+#[test]
+fn a_file_that_shrinks_keeps_what_was_read_and_gives_no_more() {
+    let shop = Workshop::new();
+    shop.run("gcc -O2 -g prog.c -o read; cp read unread");
+    let spot = shop.address("read", "spot");
+    let (read, unread) = (shop.open("read"), shop.open("unread"));
+    let mut symbolizer = Symbolizer::new(shop.notices.clone());
+    describe(&mut symbolizer, &read, shop.address("read", "main"));
+    shop.run("truncate -s 0 read unread");
+    assert_eq!(describe(&mut symbolizer, &read, spot), AT_SPOT);
+    assert_eq!(describe(&mut symbolizer, &unread, spot), "");
+    shop.assert_warned("changed while it was open");
+}
+
+#[test]
+fn a_replaced_file_keeps_its_names_and_a_rewritten_one_takes_no_others() {
+    let shop = Workshop::new();
+    shop.run("gcc -O2 -g prog.c -o moved; cp moved rewritten; gcc -O2 -g -Douter=other prog.c -o new");
+    shop.run("touch -d yesterday rewritten");
+    let spot = shop.address("moved", "spot");
+    let (moved, rewritten) = (shop.open("moved"), shop.open("rewritten"));
+    shop.run("cat new > rewritten; mv new moved");
+    assert_eq!(shop.frames(&moved, spot), AT_SPOT);
+    assert_eq!(shop.frames(&rewritten, spot), "");
+    assert!(shop.frames(&shop.open("rewritten"), spot).ends_with("other prog.c:10"));
+}
+
+#[test]
+fn a_mapping_gets_its_own_file_or_none() {
+    let shop = Workshop::new();
+    shop.run("gcc prog.c -o prog; cp prog twin");
+    let metadata = shop.path("prog").metadata().unwrap();
+    let identity = MappedIdentity {
+        device: metadata.dev(),
+        inode: metadata.ino(),
+        ..MappedIdentity::default()
+    };
+    let open = |name, identity| shop.binaries.open_mapped(0, 0..1, &shop.path(name), &identity);
+    assert!(open("twin", identity).is_none());
+    let before_it_was_made = MappedIdentity {
+        mapped_at: Some(1),
+        ..identity
+    };
+    assert!(open("prog", before_it_was_made).is_none());
+    assert_eq!(open("prog", identity).unwrap().id(), shop.open("prog").id());
+    assert!(open("prog", before_it_was_made).is_none());
+}
+
+#[test]
+fn decompression_bombs_are_refused() {
+    let shop = Workshop::new();
+    shop.run(
+        "gcc -O2 -g prog.c -o prog; truncate -s 48M zeros
+        objcopy --update-section .debug_str=zeros prog big; objcopy --compress-debug-sections big zlib
+        xz -0 zeros; objcopy -S --add-section .gnu_debugdata=zeros.xz prog xz",
+    );
+    let spot = shop.address("prog", "spot");
+    for (file, frames) in [("zlib", "outer"), ("xz", "")] {
+        assert_eq!(shop.frames(&shop.open(file), spot), frames);
+        shop.assert_warned("pass the limit of 3");
+    }
+}
+
+#[test]
+fn a_sparse_file_cannot_claim_a_huge_section() {
+    let shop = Workshop::new();
+    shop.run("gcc -O2 prog.c -o prog");
+    let spot = shop.address("prog", "spot");
+    let mut bytes = shop.read("prog");
+    let table = u64::from_le_bytes(bytes[0x28..0x30].try_into().unwrap()) as usize;
+    let is_symtab = |header: &&mut [u8]| header[4] == 2;
+    let header = bytes[table..].chunks_mut(64).find(is_symtab).unwrap();
+    header[32..40].copy_from_slice(&(1u64 << 36).to_le_bytes());
+    shop.write("sparse", bytes);
+    let file = File::options().write(true).open(shop.path("sparse"));
+    file.unwrap().set_len(1 << 37).unwrap();
+    assert_eq!(shop.frames(&shop.open("sparse"), spot), "");
+    shop.assert_warned("pass the limit");
+}
+
+#[test]
+fn long_work_is_announced() {
+    let shop = Workshop::new();
+    shop.run(
+        "gcc -O2 -g prog.c -o prog; objcopy --dump-section .debug_str=strings prog
+        head -c 17M /dev/zero >> strings; objcopy --update-section .debug_str=strings prog",
+    );
+    assert_eq!(shop.frames(&shop.open("prog"), shop.address("prog", "spot")), AT_SPOT);
+    let begun = Notice::Progress(Some("reading debug info of prog (17 MB)".into()));
+    assert_eq!(shop.heard(), [begun, Notice::Progress(None)]);
+}
+
+/// A library with one function, `f`, whose DWARF entry has these children.
+fn crafted(shop: &Workshop, children: &str) -> String {
+    let source = format!(
+        r#".text; .type f, %function; f: .fill 16; .size f, 16
+        .section .debug_abbrev
+        .byte 1, 0x11, 1, 0x11, 1, 0x12, 0x0b, 0, 0  /* unit: low_pc, high_pc */
+        .byte 2, 0x2e, 1, 0x11, 1, 0x12, 0x0b, 0, 0  /* subprogram: the same */
+        .byte 3, 0x1d, 1, 0, 0                       /* inlined call with children */
+        .byte 4, 0x1d, 0, 0x55, 0x17, 0, 0           /* inlined call with ranges */
+        .byte 0
+        .section .debug_ranges; .fill 20000, 8, 1; .quad 0, 0
+        .section .debug_info
+        .long 2f - 1f; 1: .short 4; .long 0; .byte 8
+        .byte 1; .quad f; .byte 16
+        .byte 2; .quad f; .byte 16
+        {children}
+        2:"#
+    );
+    shop.write("lib.s", source + "\n");
+    shop.run("gcc -shared -nostdlib lib.s -o lib.so");
+    shop.frames(&shop.open("lib.so"), shop.address("lib.so", "f"))
+}
+
+#[test]
+fn endless_inlining_is_refused() {
+    let shop = Workshop::new();
+    assert_eq!(crafted(&shop, ".fill 1000000, 1, 3"), "f");
+    shop.assert_warned("more than 256 levels deep");
+}
+
+#[test]
+fn a_range_list_that_every_entry_shares_is_refused() {
+    let shop = Workshop::new();
+    assert_eq!(crafted(&shop, ".fill 20000, 5, 4"), "f");
+    shop.assert_warned("out of all proportion");
+}

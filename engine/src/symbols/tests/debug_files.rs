@@ -1,0 +1,105 @@
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use super::{AT_SPOT, Workshop};
+
+const SPLIT: &str = "gcc -O2 -g prog.c -o whole
+    objcopy --only-keep-debug --compress-debug-sections whole prog.debug
+    objcopy --strip-all --add-gnu-debuglink=prog.debug whole prog";
+
+fn frames_at_spot(shop: &Workshop, file: &str) -> String {
+    shop.frames(&shop.open(file), shop.address("whole", "spot"))
+}
+
+#[test]
+fn a_debuglink_is_followed() {
+    let shop = Workshop::new();
+    shop.run(SPLIT);
+    shop.run("mkdir -p other/.debug; cp prog other; cp prog.debug other/.debug; ln -s other/prog link");
+    assert_eq!(frames_at_spot(&shop, "prog"), AT_SPOT);
+    shop.run("rm prog.debug");
+    assert_eq!(frames_at_spot(&shop, "link"), AT_SPOT);
+}
+
+#[test]
+fn a_debug_file_with_the_wrong_checksum_is_ignored() {
+    let shop = Workshop::new();
+    shop.run(SPLIT);
+    shop.run("echo >> prog.debug");
+    assert_eq!(frames_at_spot(&shop, "prog"), "");
+    shop.assert_warned("prog.debug is ignored: its checksum");
+}
+
+#[test]
+fn what_stands_in_for_a_debug_file_is_ignored() {
+    for make in ["mkfifo", "mkdir", "ln -s /dev/zero", "ln -s prog.debug", "ln -s prog", "truncate -s 1T"] {
+        let shop = Workshop::new();
+        shop.run(&format!("{SPLIT}; rm prog.debug; {make} prog.debug"));
+        assert_eq!(frames_at_spot(&shop, "prog"), "", "{make}");
+    }
+}
+
+#[test]
+fn mini_debug_info_gives_names() {
+    let shop = Workshop::new();
+    shop.run(
+        "gcc -O2 -g prog.c -o whole
+        objcopy --only-keep-debug whole mini; objcopy -S --keep-symbol=outer mini; xz mini
+        objcopy --strip-all --add-section .gnu_debugdata=mini.xz whole prog",
+    );
+    assert_eq!(frames_at_spot(&shop, "prog"), "outer");
+}
+
+#[test]
+fn names_that_dwz_moved_are_found() {
+    let shop = Workshop::new();
+    shop.run(
+        "gcc -O2 -g prog.c -o whole; cp whole twin; dwz -m shared.debug -M shared.debug whole twin
+        readelf --debug-dump=info whole | grep 'abstract_origin.*alt 0x'",
+    );
+    assert_eq!(frames_at_spot(&shop, "whole"), AT_SPOT);
+    assert!(shop.open("whole").dwarf().unwrap().sup().is_some());
+
+    shop.run("rm shared.debug");
+    let frames = frames_at_spot(&shop, "twin");
+    assert_eq!(frames, "[inlined] prog.c:4, [inlined] prog.c:7, outer prog.c:10");
+    shop.assert_warned("shared.debug is missing");
+}
+
+#[test]
+fn split_dwarf_still_gives_lines() {
+    let shop = Workshop::new();
+    shop.run("gcc -O2 -g -gsplit-dwarf prog.c -o whole");
+    let frames = shop.frames(&shop.open("whole"), shop.address("whole", "main"));
+    assert_eq!(frames, "main prog.c:12");
+}
+
+#[test]
+fn build_id_folders_are_searched_in_a_process_root() {
+    let shop = Workshop::new();
+    shop.write(
+        "jail.c",
+        r#"#define _GNU_SOURCE
+        #include <sched.h>
+        #include <unistd.h>
+        int main(void) {
+            char byte;
+            if (chroot("root") && (unshare(CLONE_NEWUSER) || chroot("root"))) return 1;
+            return write(1, "ready\n", 6) + read(0, &byte, 1);
+        }"#,
+    );
+    shop.run(
+        "gcc jail.c -o jail; gcc -O2 -g -Wl,--build-id=0xabcdef0123456789 prog.c -o whole
+        mkdir -p root/usr/lib/debug/.build-id/ab; strip whole -o root/real; ln -s /real root/prog
+        objcopy --only-keep-debug whole root/symbols
+        ln -s /symbols root/usr/lib/debug/.build-id/ab/cdef0123456789.debug",
+    );
+    let mut command = Command::new(shop.path("jail"));
+    command.current_dir(shop.path("")).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut jail = command.spawn().unwrap();
+    let ready = BufReader::new(jail.stdout.take().unwrap()).lines().next();
+    assert!(ready.is_some(), "this test needs root or user namespaces");
+    let prog = shop.binaries.open_in(jail.id(), "/prog".as_ref()).unwrap();
+    jail.wait().unwrap();
+    assert_eq!(shop.frames(&prog, shop.address("whole", "spot")), AT_SPOT);
+}
