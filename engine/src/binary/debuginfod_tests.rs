@@ -32,7 +32,11 @@ fn serve(answer: Vec<u8>) -> Server {
 }
 
 fn reply(status: u32, length: usize, body: &[u8]) -> Vec<u8> {
-    [format!("HTTP/1.1 {status} X\r\nContent-Length: {length}\r\n\r\n").as_bytes(), body].concat()
+    [
+        format!("HTTP/1.1 {status} X\r\nContent-Length: {length}\r\n\r\n").as_bytes(),
+        body,
+    ]
+    .concat()
 }
 
 fn workshop() -> (Workshop, Vec<u8>) {
@@ -60,12 +64,18 @@ fn frames(shop: &Workshop, servers: &[&Server], more: (&str, &str)) -> String {
 #[test]
 fn a_debug_file_is_downloaded_once() {
     let (shop, whole) = workshop();
-    let (lacking, having) = (serve(reply(404, 0, b"")), serve(reply(200, whole.len(), &whole)));
+    let (lacking, having) = (
+        serve(reply(404, 0, b"")),
+        serve(reply(200, whole.len(), &whole)),
+    );
     for _ in 0..2 {
         assert_eq!(frames(&shop, &[&lacking, &having], ("", "")), AT_SPOT);
     }
     let requests: Vec<_> = having.requests.try_iter().collect();
-    assert_eq!(requests, ["GET /buildid/0123456789abcdef/debuginfo HTTP/1.1"]);
+    assert_eq!(
+        requests,
+        ["GET /buildid/0123456789abcdef/debuginfo HTTP/1.1"]
+    );
     assert_eq!(shop.read("cache/0123456789abcdef/debuginfo"), whole);
     assert_eq!(shop.warnings(), "");
 }
@@ -85,9 +95,21 @@ fn bad_answers_give_a_warning_and_are_not_cached() {
     let (shop, whole) = workshop();
     let other = shop.read("other");
     for (answer, setting, why) in [
-        (reply(200, other.len(), &other), ("", ""), "it sent another file"),
-        (reply(200, whole.len(), &whole[..5000]), ("", ""), "cannot get debug info for prog"),
-        (reply(200, whole.len(), &whole), ("DEBUGINFOD_MAXSIZE", "100"), "larger than"),
+        (
+            reply(200, other.len(), &other),
+            ("", ""),
+            "it sent another file",
+        ),
+        (
+            reply(200, whole.len(), &whole[..5000]),
+            ("", ""),
+            "cannot get debug info for prog",
+        ),
+        (
+            reply(200, whole.len(), &whole),
+            ("DEBUGINFOD_MAXSIZE", "100"),
+            "larger than",
+        ),
         (reply(500, 0, b""), ("", ""), "500"),
         (Vec::new(), ("DEBUGINFOD_TIMEOUT", "1"), "timeout"),
     ] {

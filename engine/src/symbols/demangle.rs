@@ -92,6 +92,19 @@ fn cpp(name: &str) -> Option<String> {
         .split('.')
         .next()
         .filter(|name| name.len() <= LONGEST_NAME)?;
+    // A thunk's name is one or two offsets, then the name of its function.
+    for (prefix, offsets, kind) in [("_ZTh", 1, "non-virtual"), ("_ZTv", 2, "virtual")] {
+        if let Some(rest) = name.strip_prefix(prefix) {
+            let function = rest
+                .splitn(offsets + 1, '_')
+                .last()
+                .filter(|f| !f.starts_with('T'))?;
+            return Some(format!(
+                "{kind} thunk to {}",
+                cpp(&format!("_Z{function}"))?
+            ));
+        }
+    }
     let options = DemangleOptions::new().no_params().no_return_type();
     let mut text = Bounded::default();
     Symbol::new(name)
@@ -103,7 +116,40 @@ fn cpp(name: &str) -> Option<String> {
         let end = start + text[start..].find(']')?;
         text.replace_range(start..=end, "");
     }
+    if name.starts_with("_ZZ") {
+        return Some(without_enclosing_parameters(&text));
+    }
     Some(text)
+}
+
+/// From `run(int)::Local::get const` to `run::Local::get`.
+fn without_enclosing_parameters(name: &str) -> String {
+    let mut plain = String::new();
+    let (mut depth, mut list_start) = (0, 0);
+    for character in name.chars() {
+        let is_operator = depth == 0
+            && plain
+                .trim_end_matches(['<', '>', '=', '-'])
+                .ends_with("operator");
+        match character {
+            '<' | '>' if is_operator => {}
+            '(' | '<' | '{' => {
+                if depth == 0 {
+                    list_start = plain.len();
+                }
+                depth += 1;
+            }
+            ')' | '>' | '}' => depth -= 1,
+            _ => {}
+        }
+        plain.push(character);
+        let kept = ["operator()", "(anonymous namespace)"];
+        if character == ')' && depth == 0 && !kept.iter().any(|end| plain.ends_with(end)) {
+            plain.truncate(list_start);
+        }
+    }
+    let plain = plain.replace(" const::", "::");
+    plain.strip_suffix(" const").unwrap_or(&plain).into()
 }
 
 #[derive(Default)]
@@ -160,6 +206,9 @@ mod tests {
             ("_ZN2ns1fEi@@LIB_1.0", "ns::f"),
             ("_ZN12_GLOBAL__N_11gEv", "(anonymous namespace)::g"),
             ("_ZZ3runiENKUlvE_clEv", "run::{lambda()#1}::operator()"),
+            ("_ZZNK3BoxclEiEN5Local3getEv", "Box::operator()::Local::get"),
+            ("_ZThn8_N3Box3getEi", "non-virtual thunk to Box::get"),
+            ("_ZTv0_n24_N3BoxD1Ev", "virtual thunk to Box::~Box"),
             ("_Z5applyIPFviEEvT_", "apply<void (*)(int)>"),
         ]);
     }

@@ -24,7 +24,11 @@ fn what_is_no_program_gets_one_clear_line() {
         ("device", "not a regular file"),
         (".", "not a regular file"),
     ] {
-        let error = shop.binaries.open(&shop.path(name)).unwrap_err().to_string();
+        let error = shop
+            .binaries
+            .open(&shop.path(name))
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(why) && error.contains(name), "{error}");
     }
 }
@@ -46,14 +50,19 @@ fn a_file_that_shrinks_keeps_what_was_read_and_gives_no_more() {
 #[test]
 fn a_replaced_file_keeps_its_names_and_a_rewritten_one_takes_no_others() {
     let shop = Workshop::new();
-    shop.run("gcc -O2 -g prog.c -o moved; cp moved rewritten; gcc -O2 -g -Douter=other prog.c -o new");
+    shop.run(
+        "gcc -O2 -g prog.c -o moved; cp moved rewritten; gcc -O2 -g -Douter=other prog.c -o new",
+    );
     shop.run("touch -d yesterday rewritten");
     let spot = shop.address("moved", "spot");
     let (moved, rewritten) = (shop.open("moved"), shop.open("rewritten"));
     shop.run("cat new > rewritten; mv new moved");
     assert_eq!(shop.frames(&moved, spot), AT_SPOT);
     assert_eq!(shop.frames(&rewritten, spot), "");
-    assert!(shop.frames(&shop.open("rewritten"), spot).ends_with("other prog.c:10"));
+    assert!(
+        shop.frames(&shop.open("rewritten"), spot)
+            .ends_with("other prog.c:10")
+    );
 }
 
 #[test]
@@ -66,7 +75,10 @@ fn a_mapping_gets_its_own_file_or_none() {
         inode: metadata.ino(),
         ..MappedIdentity::default()
     };
-    let open = |name, identity| shop.binaries.open_mapped(0, 0..1, &shop.path(name), &identity);
+    let open = |name, identity| {
+        shop.binaries
+            .open_mapped(0, 0..1, &shop.path(name), &identity)
+    };
     assert!(open("twin", identity).is_none());
     let before_it_was_made = MappedIdentity {
         mapped_at: Some(1),
@@ -116,7 +128,10 @@ fn long_work_is_announced() {
         "gcc -O2 -g prog.c -o prog; objcopy --dump-section .debug_str=strings prog
         head -c 17M /dev/zero >> strings; objcopy --update-section .debug_str=strings prog",
     );
-    assert_eq!(shop.frames(&shop.open("prog"), shop.address("prog", "spot")), AT_SPOT);
+    assert_eq!(
+        shop.frames(&shop.open("prog"), shop.address("prog", "spot")),
+        AT_SPOT
+    );
     let begun = Notice::Progress(Some("reading debug info of prog (17 MB)".into()));
     assert_eq!(shop.heard(), [begun, Notice::Progress(None)]);
 }

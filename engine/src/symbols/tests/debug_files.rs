@@ -15,7 +15,9 @@ fn frames_at_spot(shop: &Workshop, file: &str) -> String {
 fn a_debuglink_is_followed() {
     let shop = Workshop::new();
     shop.run(SPLIT);
-    shop.run("mkdir -p other/.debug; cp prog other; cp prog.debug other/.debug; ln -s other/prog link");
+    shop.run(
+        "mkdir -p other/.debug; cp prog other; cp prog.debug other/.debug; ln -s other/prog link",
+    );
     assert_eq!(frames_at_spot(&shop, "prog"), AT_SPOT);
     shop.run("rm prog.debug");
     assert_eq!(frames_at_spot(&shop, "link"), AT_SPOT);
@@ -32,7 +34,14 @@ fn a_debug_file_with_the_wrong_checksum_is_ignored() {
 
 #[test]
 fn what_stands_in_for_a_debug_file_is_ignored() {
-    for make in ["mkfifo", "mkdir", "ln -s /dev/zero", "ln -s prog.debug", "ln -s prog", "truncate -s 1T"] {
+    for make in [
+        "mkfifo",
+        "mkdir",
+        "ln -s /dev/zero",
+        "ln -s prog.debug",
+        "ln -s prog",
+        "truncate -s 1T",
+    ] {
         let shop = Workshop::new();
         shop.run(&format!("{SPLIT}; rm prog.debug; {make} prog.debug"));
         assert_eq!(frames_at_spot(&shop, "prog"), "", "{make}");
@@ -54,7 +63,8 @@ fn mini_debug_info_gives_names() {
 fn names_that_dwz_moved_are_found() {
     let shop = Workshop::new();
     shop.run(
-        "gcc -O2 -g prog.c -o whole; cp whole twin; dwz -m shared.debug -M shared.debug whole twin
+        "sed -i -E 's/(inner|middle).void. ./& int a, b, c, d, e, f, g, h;/' prog.c
+        gcc -O2 -g prog.c -o whole; cp whole twin; dwz -m shared.debug -M shared.debug whole twin
         readelf --debug-dump=info whole | grep 'abstract_origin.*alt 0x'",
     );
     assert_eq!(frames_at_spot(&shop, "whole"), AT_SPOT);
@@ -62,7 +72,10 @@ fn names_that_dwz_moved_are_found() {
 
     shop.run("rm shared.debug");
     let frames = frames_at_spot(&shop, "twin");
-    assert_eq!(frames, "[inlined] prog.c:4, [inlined] prog.c:7, outer prog.c:10");
+    assert_eq!(
+        frames,
+        "[inlined] prog.c:4, [inlined] prog.c:7, outer prog.c:10"
+    );
     shop.assert_warned("shared.debug is missing");
 }
 
@@ -95,7 +108,10 @@ fn build_id_folders_are_searched_in_a_process_root() {
         ln -s /symbols root/usr/lib/debug/.build-id/ab/cdef0123456789.debug",
     );
     let mut command = Command::new(shop.path("jail"));
-    command.current_dir(shop.path("")).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command
+        .current_dir(shop.path(""))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     let mut jail = command.spawn().unwrap();
     let ready = BufReader::new(jail.stdout.take().unwrap()).lines().next();
     assert!(ready.is_some(), "this test needs root or user namespaces");

@@ -42,7 +42,8 @@ fn a_map_is_followed_as_it_grows() {
     let mut runtime = Runtime::start(&shop);
     assert_eq!(runtime.name(0x1004), "");
     let mut file = File::create_new(&runtime.path).unwrap();
-    file.write_all(b"1000 10 JS:*hot a.js:1\r\n0x2000 0x10 unfin").unwrap();
+    file.write_all(b"1000 10 JS:*hot a.js:1\r\n0x2000 0x10 unfin")
+        .unwrap();
     assert_eq!(runtime.name(0x1004), "JS:*hot a.js:1+4");
     assert_eq!(runtime.name(0x1010), "");
     assert_eq!(runtime.name(0x2000), "");
@@ -81,7 +82,10 @@ fn what_stands_in_for_a_map_is_refused() {
 fn a_huge_map_is_refused() {
     let shop = Workshop::new();
     let mut runtime = Runtime::start(&shop);
-    File::create_new(&runtime.path).unwrap().set_len(1 << 40).unwrap();
+    File::create_new(&runtime.path)
+        .unwrap()
+        .set_len(1 << 40)
+        .unwrap();
     assert_eq!(runtime.name(0x1000), "");
     shop.assert_warned("the limit of 256 MiB");
 }
@@ -90,6 +94,9 @@ fn a_huge_map_is_refused() {
 fn malformed_lines_are_skipped() {
     let mut entries = Entries::default();
     entries.feed(b"junk\n10 0 empty\n20 8\nffffffffffffffff 8 wraps\n30 8 caf\xe9\n");
-    assert_eq!([0x10, 0x20, u64::MAX].map(|at| entries.find(at)), [None, None, None]);
+    assert_eq!(
+        [0x10, 0x20, u64::MAX].map(|at| entries.find(at)),
+        [None, None, None]
+    );
     assert_eq!(entries.find(0x31), Some(("caf\u{fffd}".into(), 1)));
 }

@@ -69,7 +69,9 @@ impl Workshop {
     pub fn run(&self, script: &str) -> String {
         let mut shell = Command::new("bash");
         shell.args(["-e", "-o", "pipefail", "-c", script]);
-        shell.current_dir(self.folder.path()).env_remove("DEBUGINFOD_URLS");
+        shell
+            .current_dir(self.folder.path())
+            .env_remove("DEBUGINFOD_URLS");
         let output = shell.output().unwrap();
         let errors = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{script}\n{errors}");

@@ -33,7 +33,9 @@ fn any_layout_and_encoding_gives_the_same_frames() {
 #[test]
 fn a_probed_entry_is_the_innermost_frame() {
     let shop = Workshop::new();
-    shop.run("sed -i 's/sink++; inner/inner/' prog.c; gcc -O2 -g -fcf-protection=none prog.c -o prog");
+    shop.run(
+        "sed -i 's/sink++; inner/inner/' prog.c; gcc -O2 -g -fcf-protection=none prog.c -o prog",
+    );
     let (prog, spot) = (shop.open("prog"), shop.address("prog", "spot"));
     assert_eq!(spot, shop.address("prog", "outer"));
     for (probed, frames) in [
@@ -59,13 +61,19 @@ fn of_aliases_the_public_or_the_probed_one() {
         int older(int) __attribute__((alias("__nap")));
         __asm__(".symver older, doze@V1");"#,
     );
-    shop.write("lib.map", "V1 { global: doze; }; V2 { global: __nap; napping; local: *; } V1;");
+    shop.write(
+        "lib.map",
+        "V1 { global: doze; }; V2 { global: __nap; napping; local: *; } V1;",
+    );
     shop.run("gcc -O2 -shared -fPIC lib.c -Wl,--version-script=lib.map -o lib.so");
     let (lib, start) = (shop.open("lib.so"), shop.address("lib.so", "np"));
     assert_eq!(shop.frames(&lib, start + 1), "napping");
 
     let doze = lib.exported().iter().find(|s| &*s.name == "doze").unwrap();
-    assert_eq!((doze.version.as_deref(), doze.is_default_version), (Some("V1"), false));
+    assert_eq!(
+        (doze.version.as_deref(), doze.is_default_version),
+        (Some("V1"), false)
+    );
 
     let mut symbolizer = Symbolizer::new(shop.notices.clone());
     symbolizer.prefer(&lib, start, "no_such_alias");
@@ -87,18 +95,26 @@ fn a_symbol_stops_at_its_end() {
     shop.run("gcc -shared -nostdlib lib.s -o lib.so; strip lib.so -o bare.so");
     let start = shop.address("lib.so", "sized");
     let names = |file| [7, 8, 16, 31, 32].map(|at| shop.frames(&shop.open(file), start + at));
-    assert_eq!(names("lib.so"), ["sized", "", "unsized", "unsized", "hidden"]);
+    assert_eq!(
+        names("lib.so"),
+        ["sized", "", "unsized", "unsized", "hidden"]
+    );
     assert_eq!(names("bare.so"), ["sized", "", "unsized", "", ""]);
 }
 
 #[test]
 fn a_stripped_function_has_one_range_and_no_name() {
     let shop = Workshop::new();
-    for flags in ["-rdynamic", "-static"] {
-        shop.run(&format!("rm -f bare; gcc -O2 {flags} prog.c -o prog; strip -N spot prog -s -o bare"));
+    for flags in ["-pie", "-static"] {
+        shop.run(&format!(
+            "rm -f bare; gcc -O2 {flags} prog.c -o prog; strip prog -o bare"
+        ));
         let (bare, spot) = (shop.open("bare"), shop.address("prog", "spot"));
         assert_eq!(shop.frames(&bare, spot + 1), "");
-        assert_eq!(bare.unwind_range(spot).unwrap().start, shop.address("prog", "outer"));
+        assert_eq!(
+            bare.unwind_range(spot).unwrap().start,
+            shop.address("prog", "outer")
+        );
     }
 }
 
@@ -106,7 +122,9 @@ fn a_stripped_function_has_one_range_and_no_name() {
 fn exported_names_survive_the_loss_of_section_headers() {
     let shop = Workshop::new();
     for style in ["gnu", "sysv"] {
-        shop.run(&format!("gcc -O2 -rdynamic -Wl,--hash-style={style} prog.c -o prog"));
+        shop.run(&format!(
+            "gcc -O2 -rdynamic -Wl,--hash-style={style} prog.c -o prog"
+        ));
         let mut bytes = shop.read("prog");
         bytes[0x28..0x30].fill(0);
         shop.write(style, bytes);
@@ -126,19 +144,36 @@ fn plt_entries_are_named_after_their_targets() {
         "int one(void), two(void), three(void);
         void *all(void) { return one() + two() + three() ? three : 0; }",
     );
-    let x86_64 = ["gcc -fcf-protection -Wl,-z,ibtplt", "gcc -fuse-ld=lld", "gcc -fuse-ld=mold"];
+    let x86_64 = [
+        "gcc -fcf-protection -Wl,-z,ibtplt",
+        "gcc -fuse-ld=lld",
+        "gcc -fuse-ld=mold",
+    ];
     let everywhere = ["gcc", "gcc -Wl,-z,now", "aarch64-linux-gnu-gcc"];
-    for compiler in everywhere.iter().chain(x86_64.iter().filter(|_| cfg!(target_arch = "x86_64"))) {
-        shop.run(&format!("rm -f lib.so; {compiler} -shared -fPIC calls.c -o lib.so"));
+    for compiler in everywhere
+        .iter()
+        .chain(x86_64.iter().filter(|_| cfg!(target_arch = "x86_64")))
+    {
+        shop.run(&format!(
+            "rm -f lib.so; {compiler} -shared -fPIC calls.c -o lib.so"
+        ));
         let lib = shop.open("lib.so");
-        let objdump = compiler.split(' ').next().unwrap().replace("gcc", "objdump");
-        let listing = shop.run(&format!("{objdump} --disassemble=all --no-show-raw-insn lib.so"));
+        let objdump = compiler
+            .split(' ')
+            .next()
+            .unwrap()
+            .replace("gcc", "objdump");
+        let listing = shop.run(&format!(
+            "{objdump} --disassemble=all --no-show-raw-insn lib.so"
+        ));
         let targets = listing.lines().filter_map(|line| {
             let mut words = line.split_whitespace().skip(1);
             let is_call = matches!(words.next()?, "call" | "bl");
             u64::from_str_radix(words.next().filter(|_| is_call)?, 16).ok()
         });
-        let names: Vec<_> = targets.map(|target| shop.frames(&lib, target + 4)).collect();
+        let names: Vec<_> = targets
+            .map(|target| shop.frames(&lib, target + 4))
+            .collect();
         assert_eq!(names, ["one@plt", "two@plt", "three@plt"], "{compiler}");
     }
 }
@@ -147,9 +182,15 @@ fn plt_entries_are_named_after_their_targets() {
 fn the_vdso_has_names() {
     let shop = Workshop::new();
     let vdso = shop.binaries.vdso().unwrap();
-    let symbol = vdso.functions().iter().find(|s| s.name.ends_with("_clock_getres"));
+    let symbol = vdso
+        .functions()
+        .iter()
+        .find(|s| s.name.ends_with("_clock_getres"));
     assert_eq!(vdso.name(), "[vdso]");
-    assert!(shop.frames(&vdso, symbol.unwrap().address).ends_with("clock_getres"));
+    assert!(
+        shop.frames(&vdso, symbol.unwrap().address)
+            .ends_with("clock_getres")
+    );
 }
 
 #[test]
@@ -174,14 +215,29 @@ fn stripped_go_keeps_names_lines_and_inlined_calls() {
         }
         func main() { new(Box).cold() }",
     );
-    for flags in ["-ldflags=-s", "-buildmode=pie -ldflags=-s", "-buildmode=pie -ldflags='-s -linkmode=external'"] {
+    for flags in [
+        "-ldflags=-s",
+        "-buildmode=pie -ldflags=-s",
+        "-buildmode=pie -ldflags='-s -linkmode=external'",
+    ] {
         shop.run(&format!("rm -f prog; go build {flags} -o prog prog.go"));
         let prog = shop.open("prog");
-        let method = prog.functions().iter().find(|s| &*s.name == "main.(*Box).cold");
+        let method = prog
+            .functions()
+            .iter()
+            .find(|s| &*s.name == "main.(*Box).cold");
         let method = method.expect(flags);
         let addresses = method.address..method.address + method.size;
-        let seen: BTreeSet<_> = addresses.map(|address| shop.frames(&prog, address)).collect();
-        assert!(seen.contains("main.(*Box).cold prog.go:5"), "{flags} {seen:?}");
-        assert!(seen.contains("main.inner prog.go:3, main.(*Box).cold prog.go:6"), "{flags} {seen:?}");
+        let seen: BTreeSet<_> = addresses
+            .map(|address| shop.frames(&prog, address))
+            .collect();
+        assert!(
+            seen.contains("main.(*Box).cold prog.go:5"),
+            "{flags} {seen:?}"
+        );
+        assert!(
+            seen.contains("main.inner prog.go:3, main.(*Box).cold prog.go:6"),
+            "{flags} {seen:?}"
+        );
     }
 }
