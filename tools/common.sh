@@ -6,10 +6,10 @@ set -euo pipefail
 tools=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 repo=$(dirname "$tools")
 cache=${TRACELUA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tracelua}
-export repo
+export repo arm64_target=aarch64-unknown-linux-gnu
 
-# Debian keeps these off an ordinary user's PATH, and rustup may have been installed just now.
-PATH=$PATH:/usr/sbin:/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
+# Debian keeps depmod off an ordinary user's PATH.
+PATH=$PATH:/usr/sbin:/sbin
 
 say() { echo "${0##*/}: $*" >&2; }
 die() {

@@ -1,0 +1,11 @@
+std = "lua54"
+max_line_length = 120
+exclude_files = { "target", "fuzz/target" }
+
+read_globals = {
+  "uprobe", "uretprobe", "usdt", "kprobe", "kretprobe", "tracepoint", "sampler", "interval", "on_start", "on_end",
+  "pid", "tid", "ppid", "uid", "cpu", "comm", "cgroup", "nsecs", "func", "elapsed",
+  "args", "cast", "str", "read", "reg", "i8", "u8", "i16", "u16", "i32", "u32",
+  "ustack", "kstack", "usym", "ksym", "printf", "exit",
+  "count", "sum", "min", "max", "avg", "stats", "hist", "lhist", "largest", "map",
+}

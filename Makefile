@@ -1,0 +1,69 @@
+# The README and docs/install.md describe these targets.
+
+# Where tools/setup installs Rust, if it must.
+export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
+
+PREFIX ?= /usr/local
+GUESTS ?= 6.1 6.12 arm64
+export PROFILE ?= ci
+
+TRACELUA := target/release/tracelua
+CARGO_FLAGS := --workspace --locked --profile $(PROFILE)
+# Cargo builds as the user, and runs the tests as root.
+AS_ROOT := --config 'target."cfg(all())".runner = "$(CURDIR)/tools/as-root"'
+
+.NOTPARALLEL:
+.PHONY: build demo test lint test-host test-vm fixtures stress bench dist install test-install
+
+build:
+	@tools/setup build
+	cargo build --release --locked
+
+demo: build
+	$(CC) -O2 -g -fomit-frame-pointer examples/demo.c -o target/demo
+	tools/as-root $(TRACELUA) -e 'uprobe("libc:usleep", function() print(ustack()) end)' -c target/demo
+
+test: GUESTS = 6.1 arm64
+test: lint test-host test-vm
+
+lint:
+	@tools/setup test
+	cargo fmt --all --check
+	luacheck --quiet .
+	shellcheck .ci/run tools/*
+	cargo check $(CARGO_FLAGS)
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc $(CARGO_FLAGS) --no-deps
+
+test-host: fixtures
+	cargo test $(CARGO_FLAGS) $(AS_ROOT) --no-fail-fast
+
+test-vm:
+	@tools/setup test
+	status=0; for guest in $(GUESTS); do tools/test-vm $$guest || status=1; done; exit $$status
+
+# Built ahead of the tests, so that the files are the user's and not root's.
+fixtures:
+	@tools/setup test
+	cargo build $(CARGO_FLAGS) --all-targets
+	TRACELUA_BUILD_FIXTURES=$$(uname -m) cargo test $(CARGO_FLAGS) --test cases -- --quiet >target/fixtures.log \
+		|| { cat target/fixtures.log; exit 1; }
+
+stress: fixtures
+	cargo test $(CARGO_FLAGS) $(AS_ROOT) --no-fail-fast --tests -- --ignored --test-threads 1 --show-output stress
+
+bench: build
+	@tools/setup bench
+	tools/as-root /usr/bin/python3 -B bench/main.py --tracelua $(TRACELUA) $(BENCH)
+
+dist:
+	@tools/setup dist
+	tools/dist
+
+# It does not build, so that `sudo make install` leaves no files of root's in the checkout.
+install:
+	@test -x $(TRACELUA) || { echo "run make first" >&2; exit 1; }
+	tools/install $(TRACELUA) $(DESTDIR)$(PREFIX)
+
+test-install: build dist
+	tools/test-install
