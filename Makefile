@@ -50,7 +50,7 @@ fixtures:
 		|| { cat target/fixtures.log; exit 1; }
 
 stress: fixtures
-	cargo test $(CARGO_FLAGS) $(AS_ROOT) --no-fail-fast --tests -- --ignored --test-threads 1 --show-output stress
+	cargo test $(CARGO_FLAGS) $(AS_ROOT) --no-fail-fast --tests -- --ignored --test-threads 1 --show-output stress::
 
 bench: build
 	@tools/setup bench
