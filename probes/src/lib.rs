@@ -26,4 +26,4 @@ pub use program::Program;
 pub use ring::Pump;
 pub use runtime::{Cell, Counter, Muted, Runtime};
 pub use sites::{Gate, Site};
-pub use wait::{Bell, Timer, Waiter};
+pub use wait::{Bell, Timer, Waiter, monotonic_nsecs};

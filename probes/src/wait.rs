@@ -131,3 +131,14 @@ impl AsFd for Waiter {
         self.0.as_fd()
     }
 }
+
+/// The time on the clock that stamps events.
+pub fn monotonic_nsecs() -> u64 {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `now` outlives the call.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}

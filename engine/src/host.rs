@@ -1,0 +1,109 @@
+//! What every part of one tracer shares.
+
+use std::cell::{OnceCell, RefCell};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use mlua::Lua;
+use tracelua_probes::Runtime;
+
+use crate::binary::Binaries;
+use crate::error::Result;
+use crate::event::Event;
+use crate::notice::Notices;
+use crate::output::Output;
+
+pub(crate) type OutputListener = Box<dyn FnMut(Output)>;
+
+pub(crate) struct Host {
+    pub notices: Notices,
+    pub binaries: Arc<Binaries>,
+    pub target: Option<TargetInfo>,
+    /// Nothing may be loaded or attached.
+    pub explaining: bool,
+    /// Scripts may not reach files or the network.
+    pub sandboxed: bool,
+    /// The host shows output as JSON.
+    pub json: bool,
+    runtime: OnceCell<Arc<Runtime>>,
+    event: RefCell<Option<Rc<Event>>>,
+    output: RefCell<OutputListener>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TargetInfo {
+    pub pid: u32,
+    /// Set if the tracer starts the target.
+    pub command: Option<CommandInfo>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CommandInfo {
+    pub path: PathBuf,
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: PathBuf,
+}
+
+impl Host {
+    pub fn new(notices: Notices, target: Option<TargetInfo>, output: OutputListener) -> Self {
+        Self {
+            binaries: Binaries::new(notices.clone()),
+            notices,
+            target,
+            explaining: false,
+            sandboxed: false,
+            json: false,
+            runtime: OnceCell::new(),
+            event: RefCell::new(None),
+            output: RefCell::new(output),
+        }
+    }
+
+    /// Makes this the host of a Lua state.
+    pub fn install(self, lua: &Lua) -> Rc<Self> {
+        let host = Rc::new(self);
+        lua.set_app_data(host.clone());
+        host
+    }
+
+    pub fn of(lua: &Lua) -> Rc<Self> {
+        let host = lua.app_data_ref::<Rc<Self>>();
+        host.expect("the host is installed before any script runs")
+            .clone()
+    }
+
+    /// Made on first use, so that a script without probes needs no privileges.
+    pub fn runtime(&self) -> Result<Arc<Runtime>> {
+        if let Some(runtime) = self.runtime.get() {
+            return Ok(runtime.clone());
+        }
+        let traces_itself = self
+            .target
+            .as_ref()
+            .is_some_and(|it| it.pid == std::process::id());
+        let runtime = Runtime::new(traces_itself)?;
+        Ok(self.runtime.get_or_init(|| runtime).clone())
+    }
+
+    pub fn runtime_if_made(&self) -> Option<&Arc<Runtime>> {
+        self.runtime.get()
+    }
+
+    /// The event whose action is running.
+    pub fn event(&self) -> Option<Rc<Event>> {
+        self.event.borrow().clone()
+    }
+
+    pub fn with_event<T>(&self, event: Rc<Event>, work: impl FnOnce() -> T) -> T {
+        let outer = self.event.replace(Some(event));
+        let result = work();
+        self.event.replace(outer);
+        result
+    }
+
+    pub fn emit(&self, output: Output) {
+        (self.output.borrow_mut())(output);
+    }
+}
