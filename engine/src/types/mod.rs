@@ -1,9 +1,14 @@
-//! Types from BTF, DWARF and C prototypes.
+//! Types from BTF, DWARF and C declarations, and where a function's parameters are.
 
-/// A type from any source.
-#[derive(Clone, Debug)]
-pub(crate) struct Type;
+mod btf;
+mod declaration;
+pub(crate) mod dwarf;
+mod libc;
+mod model;
+mod scope;
+pub(crate) mod signature;
+mod spelling;
 
-/// Where the name of a type is looked up.
-#[derive(Clone, Debug)]
-pub(crate) struct Scope;
+pub(crate) use btf::{kernel_scope, module_scope};
+pub(crate) use model::{Member, Prototype, Shape, Type};
+pub(crate) use scope::{Scope, suggestion};
