@@ -6,6 +6,7 @@ use tracelua_probes::Point;
 use tracelua_probes::abi::Location;
 
 use crate::binary::Binary;
+use crate::types::signature::Part;
 use crate::types::{Scope, Type};
 
 /// Everything that one spec names.
@@ -45,6 +46,8 @@ pub(crate) struct Function {
     /// What `func()` gives.
     pub name: String,
     pub parameters: Vec<Parameter>,
+    /// Fetched after the parameters, for `args()` alone.
+    pub parts: Vec<Part>,
     pub result: Option<Parameter>,
     /// Where the types came from, for `--explain`: "DWARF", "BTF", ...
     pub typed_by: Option<&'static str>,

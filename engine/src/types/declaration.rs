@@ -61,14 +61,20 @@ fn tokenize(text: &str) -> Vec<&str> {
         let mut length = rest.find(|next| !in_word(next)).unwrap_or(rest.len());
         // `ns::T` and Go's `main.T` are one name.
         while length > 0
-            && let Some(joint) = ["::", "."].iter().find(|it| rest[length..].starts_with(**it))
+            && let Some(joint) = ["::", "."]
+                .iter()
+                .find(|it| rest[length..].starts_with(**it))
             && let tail = &rest[length + joint.len()..]
             && is_word(tail)
         {
             length += joint.len() + tail.find(|next| !in_word(next)).unwrap_or(tail.len());
         }
         if length == 0 {
-            length = if rest.starts_with("...") { 3 } else { first.len_utf8() };
+            length = if rest.starts_with("...") {
+                3
+            } else {
+                first.len_utf8()
+            };
         }
         tokens.push(&rest[..length]);
         rest = rest[length..].trim_start();

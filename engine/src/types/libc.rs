@@ -16,7 +16,11 @@ fn entry(line: &'static str) -> Option<(Namespace, &'static str, &'static str)> 
     }
     match line.split_once(" {") {
         Some((head, _)) => Some((Namespace::Struct, last_word(head)?, line)),
-        None => Some((Namespace::Function, last_word(line.split_once('(')?.0)?, line)),
+        None => Some((
+            Namespace::Function,
+            last_word(line.split_once('(')?.0)?,
+            line,
+        )),
     }
 }
 
@@ -67,7 +71,10 @@ mod tests {
         for line in lines.filter(|line| !line.is_empty() && !line.starts_with("/*")) {
             let (namespace, name, text) = entry(line).expect(line);
             declaration::parse_builtin(text, &Scope::default()).expect(line);
-            assert!(parse(namespace, name, &Scope::default()).is_some(), "{line}");
+            assert!(
+                parse(namespace, name, &Scope::default()).is_some(),
+                "{line}"
+            );
         }
     }
 
@@ -76,7 +83,10 @@ mod tests {
         let size = |name| Scope::default().find(name).unwrap().size().unwrap() as usize;
         assert_eq!(size("struct timespec"), size_of::<::libc::timespec>());
         assert_eq!(size("struct sockaddr_in"), size_of::<::libc::sockaddr_in>());
-        assert_eq!(size("struct sockaddr_in6"), size_of::<::libc::sockaddr_in6>());
+        assert_eq!(
+            size("struct sockaddr_in6"),
+            size_of::<::libc::sockaddr_in6>()
+        );
         assert_eq!(size("struct sockaddr_un"), size_of::<::libc::sockaddr_un>());
         assert_eq!(size("struct msghdr"), size_of::<::libc::msghdr>());
         assert_eq!(size("struct addrinfo"), size_of::<::libc::addrinfo>());

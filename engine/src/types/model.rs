@@ -103,10 +103,18 @@ pub(super) enum Node {
 pub(crate) enum Shape {
     Void,
     /// Enums, characters and booleans too.
-    Integer { bytes: u64, signed: bool },
-    Float { bytes: u64 },
+    Integer {
+        bytes: u64,
+        signed: bool,
+    },
+    Float {
+        bytes: u64,
+    },
     Pointer(Type),
-    Array { element: Type, count: Option<u64> },
+    Array {
+        element: Type,
+        count: Option<u64>,
+    },
     /// A struct, union or class, which may lack a definition.
     Record,
     Function(Prototype),

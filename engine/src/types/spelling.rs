@@ -31,7 +31,11 @@ impl Type {
 }
 
 fn declare(ty: &Type, declarator: String, budget: &mut usize) -> String {
-    let node = if *budget == 0 { Node::Opaque } else { ty.node() };
+    let node = if *budget == 0 {
+        Node::Opaque
+    } else {
+        ty.node()
+    };
     *budget = budget.saturating_sub(1);
     let base = match node {
         Node::Void => "void".to_owned(),

@@ -123,7 +123,9 @@ impl Btf {
         while offset < types.end {
             let raw = Raw(&data[offset..types.end]);
             let listed = || match layouts.get(4 * raw.kind() as usize..)? {
-                &[fixed, each, ..] => Some(HEADER_BYTES + fixed as usize + each as usize * raw.count()),
+                &[fixed, each, ..] => {
+                    Some(HEADER_BYTES + fixed as usize + each as usize * raw.count())
+                }
                 _ => None,
             };
             let length = raw.length().or_else(listed);
