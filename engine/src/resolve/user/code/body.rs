@@ -1,0 +1,337 @@
+//! The instructions that run in one function's frame, and the ways out of it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, UnwindContext, UnwindSection,
+};
+use rustc_hash::FxHashSet;
+
+use super::{Code, Flow, Instruction, Known};
+use crate::binary::Target;
+use crate::resolve::user::roles::Jump;
+
+const MOST_INSTRUCTIONS: usize = 1 << 20;
+/// How far before a jump its preparation may start.
+const LOOK_BACK: usize = 8;
+
+/// A function with its cold parts, and whatever else it jumps into the middle of.
+#[derive(Default)]
+pub(in crate::resolve::user) struct Body {
+    pub instructions: BTreeMap<u64, Instruction>,
+    /// Where its branches go.
+    pub targets: FxHashSet<u64>,
+    pub exits: Vec<Exit>,
+    /// It has jump tables, so `targets` is not all.
+    pub has_tables: bool,
+    /// Some of it could not be decoded.
+    pub is_partial: bool,
+}
+
+pub(in crate::resolve::user) struct Exit {
+    pub at: Instruction,
+    pub jump: Jump,
+    pub to: Destination,
+}
+
+pub(in crate::resolve::user) enum Destination {
+    Caller,
+    /// An entry in the same file, perhaps its own.
+    Function(u64),
+    Import(Target),
+    Unknown,
+}
+
+impl Body {
+    pub fn calls(&self) -> impl Iterator<Item = Option<u64>> {
+        self.instructions
+            .values()
+            .filter_map(|instruction| match instruction.flow {
+                Flow::Call(target) => Some(target),
+                _ => None,
+            })
+    }
+
+    pub fn jumps_to(&self, entry: u64) -> impl Iterator<Item = &Exit> {
+        let exits = self.exits.iter();
+        exits.filter(move |exit| matches!(exit.to, Destination::Function(to) if to == entry))
+    }
+
+    /// The instructions that lead straight to this one, nearest first.
+    fn before(&self, address: u64) -> impl Iterator<Item = &Instruction> {
+        let mut next = address;
+        let earlier = self
+            .instructions
+            .range(..address)
+            .rev()
+            .map(|(_, earlier)| earlier);
+        earlier.take(LOOK_BACK).take_while(move |earlier| {
+            std::mem::replace(&mut next, earlier.address) == earlier.end()
+                && earlier.falls_through()
+        })
+    }
+}
+
+impl Code {
+    pub fn body(&self, entry: u64) -> Rc<Body> {
+        if let Some(body) = self.bodies.borrow().get(&entry) {
+            return body.clone();
+        }
+        let mut walk = Walk {
+            code: self,
+            body: Body::default(),
+            pending: vec![entry],
+            regions: Vec::new(),
+            swept: FxHashSet::default(),
+        };
+        walk.finish(entry);
+        let body = Rc::new(walk.body);
+        self.bodies.borrow_mut().insert(entry, body.clone());
+        body
+    }
+
+    /// All instructions of a range, unless it seems to hold data too.
+    pub fn instructions_in(&self, range: &Range<u64>) -> Option<Vec<Instruction>> {
+        let inside = self
+            .sweep(range.start)
+            .take_while(|i| range.contains(&i.address));
+        let all: Vec<_> = inside.take(MOST_INSTRUCTIONS).collect();
+        let is_start = |address: u64| all.binary_search_by_key(&address, |i| i.address).is_ok();
+        // Some libraries jump over a `lock` prefix.
+        let skips_prefix = |target: u64| {
+            is_start(target - 1)
+                && self
+                    .instruction(target - 1)
+                    .is_some_and(|i| !i.can_be_probed())
+        };
+        let is_sound = all.iter().all(|instruction| match instruction.flow {
+            Flow::Branch(target, _) if range.contains(&target) => {
+                is_start(target) || skips_prefix(target)
+            }
+            _ => true,
+        });
+        (is_sound && all.last()?.end() == range.end).then_some(all)
+    }
+
+    /// Whether code is known to be entered as a call enters it. A cold part or `_start` is not.
+    pub fn has_return_address(&self, entry: u64) -> bool {
+        let is_named = !self.binary.aliases_at(entry).is_empty();
+        entry != self.binary.entry() && self.has_frame(entry).map_or(is_named, |has| !has)
+    }
+
+    /// Whether the unwind tables show a frame here, so that a jump cannot be a tail call.
+    fn has_frame(&self, address: u64) -> Option<bool> {
+        let section = self.binary.section(".eh_frame")?;
+        let frames = EhFrame::new(&section.data, LittleEndian);
+        let bases = BaseAddresses::default().set_eh_frame(section.address);
+        // This also vouches for the index.
+        self.binary.unwind_range(address)?;
+        let index = self.binary.section(".eh_frame_hdr");
+        let entry = match &index {
+            Some(index) => {
+                let bases = bases.clone().set_eh_frame_hdr(index.address);
+                let index = EhFrameHdr::new(&index.data, LittleEndian)
+                    .parse(&bases, 8)
+                    .ok()?;
+                let table = index
+                    .table()
+                    .filter(|t| t.iter(&bases).size_hint().0 <= section.data.len())?;
+                table.fde_for_address(&frames, &bases, address, EhFrame::cie_from_offset)
+            }
+            None => frames.fde_for_address(&bases, address, EhFrame::cie_from_offset),
+        };
+        let mut context = UnwindContext::new();
+        let row = entry
+            .ok()?
+            .unwind_info_for_address(&frames, &bases, &mut context, address);
+        let (register, offset) = self.architecture.entry_frame;
+        Some(*row.ok()?.cfa() != CfaRule::RegisterAndOffset { register, offset })
+    }
+}
+
+struct Walk<'a> {
+    code: &'a Code,
+    body: Body,
+    pending: Vec<u64>,
+    regions: Vec<Range<u64>>,
+    /// The starts of the regions that were searched for code that no branch names.
+    swept: FxHashSet<u64>,
+}
+
+impl Walk<'_> {
+    fn finish(&mut self, entry: u64) {
+        while let Some(start) = self.pending.pop() {
+            self.follow(start, entry);
+        }
+        let instructions = self.body.instructions.values();
+        let indirect: Vec<_> = instructions
+            .filter(|i| matches!(i.flow, Flow::Indirect(_)))
+            .copied()
+            .collect();
+        for instruction in indirect {
+            self.classify(instruction, entry);
+        }
+    }
+
+    fn region_of(&mut self, address: u64) -> Option<Range<u64>> {
+        if let Some(region) = self.regions.iter().find(|region| region.contains(&address)) {
+            return Some(region.clone());
+        }
+        let region = self.code.bounds(address)?;
+        self.regions.push(region.clone());
+        Some(region)
+    }
+
+    fn follow(&mut self, start: u64, entry: u64) {
+        let (mut address, mut known) = (start, Known::default());
+        let mut region = None;
+        while !self.body.instructions.contains_key(&address) {
+            region = region
+                .filter(|r: &Range<u64>| r.contains(&address))
+                .or_else(|| self.region_of(address));
+            let has_room = self.body.instructions.len() < MOST_INSTRUCTIONS;
+            let Some(instruction) = self.code.decode(address, &mut known).filter(|_| has_room)
+            else {
+                self.body.is_partial = true;
+                return;
+            };
+            self.body.instructions.insert(address, instruction);
+            match instruction.flow {
+                Flow::Return => self.leave(instruction, Jump::Always, Destination::Caller),
+                Flow::Branch(target, jump) => {
+                    self.branch(instruction, target, jump, entry, &region)
+                }
+                Flow::Call(_) | Flow::Indirect(_) => self.add_hidden_code(&region, &instruction),
+                Flow::Next | Flow::Stop => {}
+            }
+            address = instruction.end();
+            if !instruction.falls_through() {
+                return;
+            }
+            if region
+                .as_ref()
+                .is_none_or(|region| !region.contains(&address))
+            {
+                // At a function's end, a call is one that never returns.
+                if region.is_some() && matches!(instruction.flow, Flow::Call(_)) {
+                    return;
+                }
+                if self.code.is_function(address) {
+                    return self.fall_into(address);
+                }
+            }
+        }
+    }
+
+    fn branch(
+        &mut self,
+        at: Instruction,
+        target: u64,
+        jump: Jump,
+        entry: u64,
+        region: &Option<Range<u64>>,
+    ) {
+        self.body.targets.insert(target);
+        let is_inside = region
+            .as_ref()
+            .is_some_and(|r| r.contains(&target) && r.start != target);
+        if target == entry {
+            self.leave(at, jump, Destination::Function(target));
+        } else if is_inside {
+            self.pending.push(target);
+        } else if let Some(import) = self.code.stub_at(target) {
+            self.leave(at, jump, Destination::Import(import.clone()));
+        } else if self.code.is_function(target) {
+            self.leave(at, jump, Destination::Function(target));
+        } else {
+            self.pending.push(target);
+        }
+    }
+
+    /// Hand-written code may run on into the next function, perhaps through padding.
+    fn fall_into(&mut self, function: u64) {
+        let straight = self
+            .body
+            .before(function)
+            .take_while(|i| i.flow == Flow::Next && !self.code.moves_stack(i));
+        let last = straight.copied().find(Instruction::can_be_probed);
+        if let Some(last) = last {
+            self.leave(last, Jump::Always, Destination::Function(function));
+        }
+    }
+
+    /// Jump tables and exception handlers lead to code that no branch names.
+    fn add_hidden_code(&mut self, region: &Option<Range<u64>>, cause: &Instruction) {
+        let Some(region) = region
+            .as_ref()
+            .filter(|region| self.swept.insert(region.start))
+        else {
+            return;
+        };
+        let Some(all) = self.code.instructions_in(region) else {
+            self.body.is_partial |= matches!(cause.flow, Flow::Indirect(_));
+            return;
+        };
+        let mut is_adrift = false;
+        for instruction in all {
+            // Padding leads nowhere, but a case may start with a comparison.
+            let is_padding = instruction.is_inert && !instruction.can_be_probed();
+            if is_adrift && !is_padding {
+                self.pending.push(instruction.address);
+            }
+            is_adrift = is_adrift && is_padding || !instruction.falls_through();
+        }
+        for part in self.code.cold_parts(region.start) {
+            self.pending.push(part);
+            let bounds = self.code.bounds(part);
+            self.add_hidden_code(&bounds, cause);
+        }
+    }
+
+    fn classify(&mut self, at: Instruction, entry: u64) {
+        let Flow::Indirect(jump) = at.flow else {
+            return;
+        };
+        if let Some(import) = at.reference.and_then(|slot| self.code.import_at(slot)) {
+            self.leave(at, Jump::Always, Destination::Import(import.clone()));
+        } else if self.stays_inside(&at, jump, entry) {
+            self.body.has_tables = true;
+        } else {
+            self.leave(at, jump, Destination::Unknown);
+        }
+    }
+
+    fn stays_inside(&self, at: &Instruction, jump: Jump, entry: u64) -> bool {
+        let is_table = match jump {
+            Jump::ToRegister(register) => {
+                let source = self
+                    .body
+                    .before(at.address)
+                    .find(|i| i.writes >> register & 1 != 0);
+                source.is_some_and(|instruction| instruction.is_addition)
+            }
+            Jump::ToMemory { index: Some(_), .. } if self.code.is_go(entry) => true,
+            Jump::ToMemory { index: Some(_), .. } => {
+                let first = at
+                    .reference
+                    .and_then(|table| self.code.binary.bytes_at(table, 8));
+                let first = first.and_then(|bytes| Some(u64::from_le_bytes(*bytes.first_chunk()?)));
+                first
+                    .is_some_and(|case| case != entry && self.body.instructions.contains_key(&case))
+            }
+            _ => false,
+        };
+        // Some compilers' unwind tables do not describe epilogues.
+        let follows_epilogue = self
+            .body
+            .before(at.address)
+            .any(|i| i.flow == Flow::Next && self.code.moves_stack(i));
+        is_table || !follows_epilogue && self.code.has_frame(at.address) == Some(true)
+    }
+
+    fn leave(&mut self, at: Instruction, jump: Jump, to: Destination) {
+        self.body.exits.push(Exit { at, jump, to });
+    }
+}

@@ -1,0 +1,251 @@
+//! Reads a file's machine code, as far as placing probes needs.
+
+mod aarch64;
+mod body;
+mod callers;
+mod ifunc;
+mod placement;
+mod x86_64;
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub(super) use body::{Body, Destination, Exit};
+pub(super) use placement::Placement;
+
+use super::roles::Jump;
+use crate::binary::{Binary, FunctionSymbol, Machine, Target};
+
+pub(super) const HOST: Machine = match cfg!(target_arch = "aarch64") {
+    true => Machine::Aarch64,
+    false => Machine::X86_64,
+};
+
+const CHUNK: u64 = 16 << 10;
+const LONGEST_INSTRUCTION: u64 = 15;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Instruction {
+    pub address: u64,
+    pub length: u8,
+    pub flow: Flow,
+    pub handling: Handling,
+    /// The general registers that it changes, a bit for each in the order of `pt_regs`.
+    pub writes: u64,
+    /// It changes nothing but the flags, and cannot fault.
+    pub is_inert: bool,
+    pub is_addition: bool,
+    /// A fixed address that it computes or reads.
+    pub reference: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flow {
+    Next,
+    Call(Option<u64>),
+    Branch(u64, Jump),
+    Indirect(Jump),
+    Return,
+    Stop,
+}
+
+/// What the kernel does with an instruction that has a probe on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Handling {
+    Emulated,
+    /// Three times the cost.
+    Stepped,
+    /// It refuses the probe, or would run the instruction wrongly.
+    Refused,
+}
+
+impl Instruction {
+    pub fn end(&self) -> u64 {
+        self.address.wrapping_add(self.length.into())
+    }
+
+    pub fn can_be_probed(&self) -> bool {
+        self.handling != Handling::Refused
+    }
+
+    pub fn falls_through(&self) -> bool {
+        match self.flow {
+            Flow::Next | Flow::Call(_) => true,
+            Flow::Branch(_, jump) => jump != Jump::Always,
+            Flow::Indirect(_) | Flow::Return | Flow::Stop => false,
+        }
+    }
+}
+
+/// What differs between architectures.
+struct Architecture {
+    decode: fn(&[u8], u64, &mut Known) -> Option<Instruction>,
+    /// Where these bytes would call or jump to, and whether they call, if they were an instruction.
+    transfer: fn(&[u8], u64) -> Option<(u64, bool)>,
+    alignment: usize,
+    stack_pointer: u8,
+    /// The stack pointer in DWARF, and how far below the frame's address it is at entry.
+    entry_frame: (gimli::Register, i64),
+    goroutine: u8,
+    /// What Go's stack check changes, when the goroutine is in its register.
+    go_scratch: u64,
+}
+
+/// The addresses that earlier instructions left in registers: aarch64 takes two to make one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Known([u64; 32]);
+
+/// One file's code.
+pub(super) struct Code {
+    pub binary: Arc<Binary>,
+    architecture: &'static Architecture,
+    chunks: RefCell<FxHashMap<u64, Vec<u8>>>,
+    bodies: RefCell<FxHashMap<u64, Rc<Body>>>,
+    /// By the symbol of the function that they belong to.
+    cold_parts: OnceCell<FxHashMap<String, Vec<u64>>>,
+}
+
+impl Code {
+    pub fn new(binary: Arc<Binary>) -> Self {
+        let architecture = match binary.machine() {
+            Machine::Aarch64 => &aarch64::ARCHITECTURE,
+            _ => &x86_64::ARCHITECTURE,
+        };
+        Self {
+            binary,
+            architecture,
+            chunks: RefCell::default(),
+            bodies: RefCell::default(),
+            cold_parts: OnceCell::new(),
+        }
+    }
+
+    fn segment_start(&self, address: u64) -> Option<u64> {
+        let mut segments = self
+            .binary
+            .segments()
+            .iter()
+            .filter(|segment| segment.executable);
+        let segment = segments.find(|s| address.wrapping_sub(s.address) < s.file_size)?;
+        Some(segment.address)
+    }
+
+    pub fn holds(&self, address: u64) -> bool {
+        self.segment_start(address).is_some()
+    }
+
+    pub fn instruction(&self, address: u64) -> Option<Instruction> {
+        self.decode(address, &mut Known::default())
+    }
+
+    fn decode(&self, address: u64, known: &mut Known) -> Option<Instruction> {
+        let start = (address - address % CHUNK).max(self.segment_start(address)?);
+        let mut chunks = self.chunks.borrow_mut();
+        let chunk = chunks.entry(start).or_insert_with(|| {
+            let length = (CHUNK + LONGEST_INSTRUCTION) as usize;
+            self.binary.bytes_at(start, length).unwrap_or_default()
+        });
+        (self.architecture.decode)(chunk.get((address - start) as usize..)?, address, known)
+    }
+
+    /// The instructions that follow one another from here, wherever they branch.
+    fn sweep(&self, start: u64) -> impl Iterator<Item = Instruction> {
+        let (mut address, mut known) = (start, Known::default());
+        std::iter::from_fn(move || {
+            let instruction = self.decode(address, &mut known)?;
+            address = instruction.end();
+            Some(instruction)
+        })
+    }
+
+    /// The function, or the cold part, around an address.
+    pub fn bounds(&self, address: u64) -> Option<Range<u64>> {
+        let symbol = self.binary.function_at(address);
+        let range =
+            |symbol: &FunctionSymbol| symbol.address..symbol.address.saturating_add(symbol.size);
+        let sized = symbol.map(range).filter(|range| !range.is_empty());
+        sized.or_else(|| self.binary.unwind_range(address))
+    }
+
+    /// The start of the function or cold part around an address, also where its size is unknown.
+    pub fn start_of(&self, address: u64) -> Option<u64> {
+        let symbol = self
+            .binary
+            .function_at(address)
+            .map(|symbol| symbol.address);
+        symbol.or_else(|| Some(self.binary.unwind_range(address)?.start))
+    }
+
+    /// Whether calls may come here. Without symbols, a cold part passes for a function.
+    pub fn is_function(&self, address: u64) -> bool {
+        match self.binary.aliases_at(address) {
+            [] => self.holds(address) && self.start_of(address) == Some(address),
+            aliases => !aliases.iter().any(|symbol| self.is_cold(&symbol.name)),
+        }
+    }
+
+    pub fn is_cold(&self, symbol: &str) -> bool {
+        self.has_mark(symbol, "cold") || self.has_mark(symbol, "__part")
+    }
+
+    /// Whether a compiler has appended this word to a symbol.
+    pub fn has_mark(&self, symbol: &str, mark: &str) -> bool {
+        symbol.split('.').skip(1).any(|word| word == mark) && !self.binary.is_go()
+    }
+
+    fn cold_parts(&self, function: u64) -> Vec<u64> {
+        let parts = self.cold_parts.get_or_init(|| {
+            let mut parts = FxHashMap::<String, Vec<u64>>::default();
+            for symbol in self.binary.functions() {
+                if let Some((owner, _)) = symbol.name.split_once(".cold") {
+                    parts.entry(owner.into()).or_default().push(symbol.address);
+                }
+            }
+            parts
+        });
+        let aliases = self.binary.aliases_at(function).iter();
+        aliases
+            .filter_map(|symbol| parts.get(&*symbol.name))
+            .flatten()
+            .copied()
+            .collect()
+    }
+
+    /// What the loader puts into a slot of the global offset table.
+    fn import_at(&self, slot: u64) -> Option<&Target> {
+        let relocations = self.binary.relocations();
+        let index = relocations.binary_search_by_key(&slot, |relocation| relocation.slot);
+        Some(&relocations[index.ok()?].target)
+    }
+
+    /// Where an entry of the procedure linkage table leads.
+    fn stub_at(&self, address: u64) -> Option<&Target> {
+        if !self.binary.aliases_at(address).is_empty() {
+            return None;
+        }
+        let is_setup = |i: &Instruction| i.flow == Flow::Next && !self.moves_stack(i);
+        let jump = self
+            .sweep(address)
+            .take(6)
+            .find(|instruction| !is_setup(instruction))?;
+        let tables = [".plt", ".plt.sec", ".plt.got", ".iplt"];
+        let mut tables = tables
+            .iter()
+            .filter_map(|name| self.binary.section_range(name));
+        let is_stub = matches!(jump.flow, Flow::Indirect(_))
+            && (jump.address - address <= 4 || tables.any(|table| table.contains(&address)));
+        self.import_at(jump.reference.filter(|_| is_stub)?)
+    }
+
+    fn moves_stack(&self, instruction: &Instruction) -> bool {
+        instruction.writes >> self.architecture.stack_pointer & 1 != 0
+    }
+
+    pub fn is_go(&self, address: u64) -> bool {
+        self.binary.is_go() && self.binary.go_frames(address).is_some()
+    }
+}

@@ -1,0 +1,297 @@
+//! Every place in one file where a named function is entered.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry as Slot;
+use std::rc::Rc;
+
+use super::code::Code;
+use super::near::printable;
+use super::pattern::{Pattern, last_component};
+use crate::binary::FunctionSymbol;
+use crate::error::Result;
+use crate::hook::Function;
+use crate::symbols::{demangle, source_name};
+use crate::types::dwarf::{DebugInfo, InlinedCopy, Instance};
+use crate::types::signature;
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub code: Rc<Code>,
+    pub address: u64,
+    /// What `func()` gives.
+    pub name: String,
+    /// As the linker has it, or empty.
+    pub symbol: String,
+    pub shape: Shape,
+}
+
+#[derive(Clone)]
+pub(super) enum Shape {
+    Function,
+    /// One of the functions that an IFUNC may stand for.
+    Implementation,
+    Inlined(InlinedCopy),
+    /// One instruction, which counts each time that it runs.
+    Instruction,
+}
+
+impl Entry {
+    /// Whether a call instruction leads here.
+    pub fn is_called(&self) -> bool {
+        matches!(self.shape, Shape::Function | Shape::Implementation)
+    }
+
+    /// The same for a function's versions, clones and implementations, but not for its overloads.
+    pub fn family(&self) -> &str {
+        match self.symbol.starts_with("_Z") {
+            true => self.symbol.split('.').next().unwrap_or_default(),
+            false => &self.name,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        format!("{} in {}", printable(&self.name), self.code.binary.name())
+    }
+
+    pub fn function(&self, types: Option<&str>) -> Result<Function> {
+        let place = match &self.shape {
+            Shape::Inlined(copy) => signature::Place::Inlined(copy),
+            Shape::Instruction if !self.code.is_function(self.address) => signature::Place::Inside,
+            _ => signature::Place::Start,
+        };
+        let entry = signature::Entry {
+            name: &self.name,
+            symbol: &self.symbol,
+            address: self.address,
+            place,
+        };
+        signature::user(&self.code.binary, &entry, types)
+    }
+}
+
+/// Which of a file's functions a name can mean.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    Exported,
+    Symbols,
+    Inlined,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub entries: Vec<Entry>,
+    pub warnings: Vec<String>,
+    /// Symbols that match, but are no entries.
+    pub cold_parts: Vec<String>,
+}
+
+pub(super) fn find(code: &Rc<Code>, pattern: &Pattern, reach: Reach) -> Found {
+    let mut finder = Finder {
+        code,
+        pattern,
+        entries: BTreeMap::new(),
+        found: Found::default(),
+    };
+    let debug_info = (reach == Reach::Inlined)
+        .then(|| DebugInfo::of(&code.binary))
+        .flatten();
+    let symbols = code.binary.functions().iter();
+    for symbol in symbols.filter(|symbol| reach != Reach::Exported || symbol.is_exported) {
+        if let Some(name) = pattern.match_symbol(&code.binary, symbol) {
+            finder.add_symbol(symbol, &name, debug_info.is_some());
+        }
+    }
+    if let Some(debug_info) = debug_info {
+        finder.add_instances(&debug_info);
+    }
+    finder.drop_second_halves();
+    finder.found.entries = finder.entries.into_values().collect();
+    finder.found
+}
+
+struct Finder<'a> {
+    code: &'a Rc<Code>,
+    pattern: &'a Pattern,
+    entries: BTreeMap<u64, Entry>,
+    found: Found,
+}
+
+impl Finder<'_> {
+    fn add(&mut self, address: u64, name: &str, symbol: &str, shape: Shape) {
+        if !self.code.holds(address) {
+            return;
+        }
+        let entry = || Entry {
+            code: self.code.clone(),
+            address,
+            name: name.into(),
+            symbol: symbol.into(),
+            shape: shape.clone(),
+        };
+        match self.entries.entry(address) {
+            Slot::Vacant(slot) => _ = slot.insert(entry()),
+            // The public name is the better one.
+            Slot::Occupied(mut slot) => {
+                if matches!(
+                    (&slot.get().shape, &shape),
+                    (Shape::Function, Shape::Implementation)
+                ) {
+                    slot.insert(entry());
+                }
+            }
+        }
+    }
+
+    fn add_symbol(&mut self, symbol: &FunctionSymbol, name: &str, sees_inlined: bool) {
+        // A function is split only so that its first half can be inlined.
+        let is_second_half = self.code.has_mark(&symbol.name, "part");
+        let is_asked_for = !self.pattern.is_wildcard() && self.pattern.matches_text(&symbol.name);
+        let mut aliases = self.code.binary.aliases_at(symbol.address).iter();
+        if self.code.is_cold(&symbol.name) {
+            self.found.cold_parts.push(symbol.name.to_string());
+        } else if symbol.is_ifunc {
+            self.add_implementations(symbol, name);
+        } else if is_asked_for
+            || !(is_second_half && sees_inlined || aliases.any(|alias| alias.is_ifunc))
+        {
+            self.add(symbol.address, name, &symbol.name, Shape::Function);
+        }
+    }
+
+    fn add_implementations(&mut self, symbol: &FunctionSymbol, name: &str) {
+        let implementations = self.code.implementations(symbol.address);
+        let subject = format!("{} in {}", printable(name), self.code.binary.name());
+        if implementations.uses_vdso {
+            let text =
+                format!("{subject} runs in the vDSO where there is one, and no probe fires there");
+            self.found.warnings.push(text);
+        } else if implementations.entries.is_empty() {
+            let text = format!(
+                "{subject} is an IFUNC whose implementations cannot be found; name one of them"
+            );
+            self.found.warnings.push(text);
+        } else if !self.pattern.is_wildcard() {
+            let others = self.code.binary.functions().iter();
+            let mut others = others.filter(|other| {
+                other.is_ifunc && other.address != symbol.address && *other.name != *symbol.name
+            });
+            let shares = |other: &&FunctionSymbol| {
+                !self
+                    .code
+                    .implementations(other.address)
+                    .entries
+                    .is_disjoint(&implementations.entries)
+            };
+            if let Some(other) = others.find(shares) {
+                let other = printable(&demangle(&other.name));
+                let text = format!("{subject} shares its code with {other}, whose calls count too");
+                self.found.warnings.push(text);
+            }
+        }
+        for address in implementations.entries {
+            self.add(address, name, &symbol.name, Shape::Implementation);
+        }
+    }
+
+    fn add_instances(&mut self, debug_info: &DebugInfo) {
+        let pattern = self.pattern;
+        // A linker's name or a trait's method is spelt otherwise in DWARF, but for its last part.
+        let last = pattern
+            .last_component()
+            .map(|last| match last.starts_with("_Z") {
+                true => last_component(&demangle(&last)),
+                false => last,
+            });
+        let instances = match &last {
+            Some(last) => debug_info.find(last, &|name| last_component(name) == *last),
+            None => debug_info.find("", &|name| pattern.matches(name)),
+        };
+        for instance in instances {
+            self.add_instance(instance);
+        }
+    }
+
+    fn add_instance(&mut self, instance: Instance) {
+        let Instance {
+            name,
+            linkage_name,
+            address,
+            inlined,
+        } = instance;
+        let symbol = linkage_name.unwrap_or_default();
+        let demangled = source_name(&self.code.binary, &symbol);
+        let is_mangled = demangled != symbol;
+        let matches = self.pattern.matches(&name)
+            || is_mangled
+                && (self.pattern.matches(&demangled) || self.pattern.matches_text(&symbol));
+        if !matches || self.pattern.picks_version() || !self.pattern.has_parameters_of(&symbol) {
+            return;
+        }
+        let name = if is_mangled {
+            &demangled
+        } else {
+            name.as_str()
+        };
+        match inlined {
+            Some(copy) => self.add(address, name, &symbol, Shape::Inlined(copy)),
+            // Where there are symbols, they have had their say.
+            None if self.code.binary.aliases_at(address).is_empty() => {
+                self.add(address, name, &symbol, Shape::Function);
+            }
+            None => {}
+        }
+    }
+
+    /// Some calls pass two entries of one name, and must count at one only.
+    fn drop_second_halves(&mut self) {
+        let mut by_name = BTreeMap::<&str, Vec<&Entry>>::new();
+        for entry in self.entries.values() {
+            by_name.entry(&entry.name).or_default().push(entry);
+        }
+        let mut dropped = Vec::new();
+        for namesakes in by_name.values().filter(|namesakes| namesakes.len() > 1) {
+            let has_part = namesakes
+                .iter()
+                .any(|entry| self.code.has_mark(&entry.symbol, "part"));
+            for outer in namesakes.iter().filter(|entry| entry.is_called()) {
+                let may_wrap = self.may_wrap(outer);
+                if !may_wrap && !has_part {
+                    continue;
+                }
+                let body = self.code.body(outer.address);
+                let is_called = |inner: &Entry| body.calls().any(|to| to == Some(inner.address));
+                for inner in namesakes
+                    .iter()
+                    .filter(|inner| inner.address != outer.address)
+                {
+                    if !inner.is_called() {
+                        let is_inside = may_wrap && body.instructions.contains_key(&inner.address);
+                        dropped.extend(is_inside.then_some(inner.address));
+                    } else if self.code.has_mark(&inner.symbol, "part") {
+                        dropped.extend(is_called(inner).then_some(inner.address));
+                    } else if may_wrap
+                        && (is_called(inner) || body.jumps_to(inner.address).count() > 0)
+                    {
+                        dropped.push(outer.address);
+                    }
+                }
+            }
+        }
+        for address in dropped {
+            self.entries.remove(&address);
+        }
+    }
+
+    /// Go's adapters between calling conventions, and C++'s deleting destructors.
+    fn may_wrap(&self, entry: &Entry) -> bool {
+        let frames = self
+            .code
+            .binary
+            .go_frames(entry.address)
+            .unwrap_or_default();
+        let is_generated = frames
+            .last()
+            .is_some_and(|f| f.file.as_deref() == Some("<autogenerated>"));
+        is_generated || entry.name.contains("::~") && entry.family().ends_with("D0Ev")
+    }
+}
