@@ -1,7 +1,90 @@
 /* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
-/* The unwinder's part of the scratch. */
+/* The unwinder's part of the scratch, and its records. mappings/abi.rs mirrors the layouts. */
 #pragma once
 
+enum stack_mode { MODE_AUTO, MODE_DWARF, MODE_FP, MODE_KERNEL };
+
+enum ending {
+	ENDING_COMPLETE,
+	ENDING_LIMIT,
+	ENDING_NO_TABLES,
+	ENDING_NO_FRAME_POINTER,
+	ENDING_UNREADABLE,
+	ENDING_NOT_ASCENDING,
+	ENDING_MAY_HAVE_SKIPPED,
+	ENDING_LOST = 11,
+	ENDING_UNSUPPORTED = 13,
+	/* These two never leave the kernel. */
+	ENDING_NOT_YET = 64,
+	ENDING_NEEDS_SNAPSHOT,
+};
+
+enum stack_record { RECORD_USER_STACK, RECORD_KERNEL_STACK, RECORD_PIECE, RECORD_SNAPSHOT };
+
+#define DEFAULT_STACK_LIMIT 1000
+#define LOST_STACK 0
+#define PROVISIONAL_STACK (1ULL << 63)
+
+#define SEGMENT_FRAMES 256
+#define STACK_PAGE 4096
+#define PIECE_SIZE 512
+#define REMEMBERED_PIECES 256
+#define SNAPSHOT_CODE 128
+#define MAX_HIJACKS 64
+
+/* What an id stands for. A deep stack is a chain of these, innermost frames first. */
+struct definition {
+	u32 record, count;
+	u64 id;
+	u64 previous; /* of a kernel stack: the link register at a function's entry */
+	u32 ending;   /* of a kernel stack: the origin */
+	u32 limit;
+	u64 frames[SEGMENT_FRAMES];
+};
+
+/* A return address that the kernel replaced with its trampoline. */
+struct hijack {
+	u64 frame; /* the caller's stack pointer */
+	u64 address;
+};
+
+/* Follows the pieces of a stack that user space is to walk. */
+struct snapshot {
+	u32 record, claim;
+	u64 id, nsecs, generation;
+	u64 start_stack; /* tells one exec of a process from the next */
+	u32 pid, mode, limit, has_returned;
+	u64 ranges[2][2];
+	u64 regs[34];
+	u8 code[SNAPSHOT_CODE]; /* from the instruction pointer on */
+	u32 code_size, hijack_count;
+	u64 trampoline;
+	struct hijack hijacks[MAX_HIJACKS];
+};
+
 struct unwind_state {
-	u64 unused;
+	/* The frame in hand. */
+	u64 ip, sp, fp, lr;
+	u64 location, rule;
+	u32 interrupted; /* ip is no return address */
+	u32 sp_is_bound; /* sp is only known to be no lower than this */
+	u32 may_have_skipped;
+	u32 unreadable;
+	u32 ending;
+	u64 hash;
+
+	/* The part of a page that `window` holds. */
+	u64 window_start, window_size;
+
+	/* The last answer, for a second request at the same hit. */
+	u64 last_request, last_id;
+
+	u64 cursor, cursor_end, holes, most_holes;
+	u64 snapshots, last_wake;
+
+	struct definition definition;
+	struct snapshot snapshot;
+	u64 window[STACK_PAGE / 8];
+	/* Hashes of the pieces that user space holds for this scratch, by address. */
+	u64 sent[REMEMBERED_PIECES];
 };

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
+/* What the unwinder knows of each architecture. */
+#pragma once
+
+#if defined(__TARGET_ARCH_x86)
+
+/* Words of pt_regs. */
+#define WORD_OF_SYSCALL 15
+#define WORD_OF_THIRD_ARGUMENT 12
+#define SYSCALL_MMAP 9
+#define SYSCALL_MPROTECT 10
+#define SYSCALL_PKEY_MPROTECT 329
+
+#define RED_ZONE 128
+/* How far below the caller's stack pointer a function's is at its entry. */
+#define ENTRY_DEPTH 8
+/* Whether a frame record is always at the top of its frame, and so gives the caller's SP. */
+#define RECORD_GIVES_SP 1
+
+/* Offsets from the stack pointer in a signal's trampoline. */
+#define SIGNAL_ALTERNATE_STACK 16
+#define SIGNAL_FP 120
+#define SIGNAL_SP 160
+#define SIGNAL_IP 168
+
+#define THREAD_POINTER(task) ((task)->thread.fsbase)
+#define IS_32_BIT(regs) ((u16)(regs)[17] == 0x23)
+#define WITHOUT_SIGNATURE(address) (address)
+
+#elif defined(__TARGET_ARCH_arm64)
+
+#define WORD_OF_SYSCALL 35
+#define WORD_OF_THIRD_ARGUMENT 2
+#define SYSCALL_MMAP 222
+#define SYSCALL_MPROTECT 226
+#define SYSCALL_PKEY_MPROTECT 288
+
+#define RED_ZONE 16 /* Go saves its frame pointer there */
+#define ENTRY_DEPTH 0
+#define RECORD_GIVES_SP 0
+
+#define SIGNAL_ALTERNATE_STACK 144
+#define SIGNAL_FP 544
+#define SIGNAL_LR 552
+#define SIGNAL_SP 560
+#define SIGNAL_IP 568
+
+#define THREAD_POINTER(task) ((task)->thread.uw.tp_value)
+#define IS_32_BIT(regs) ((regs)[33] & 0x10)
+#define WITHOUT_SIGNATURE(address) ((address) & ((1ULL << 48) - 1))
+
+#endif

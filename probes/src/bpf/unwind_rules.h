@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
+/* Finds the unwind rule of an address. The engine's unwind/rule.rs defines what a rule means. */
+#pragma once
+
+/* A location is a module's number, two flags and an offset in the module's file. */
+#define LOCATION_INTERRUPTED (1ULL << 40)
+#define LOCATION_SIGNAL (1ULL << 41)
+
+enum rule_kind {
+	RULE_UNKNOWN,
+	RULE_SP,
+	RULE_FP,
+	RULE_VIA_SP,
+	RULE_VIA_FP,
+	RULE_CHAIN,
+	RULE_SIGNAL,
+	RULE_STOP,
+};
+
+#define RULE_KIND(rule) ((rule) & 15)
+#define RULE_INFERRED 0x10
+#define RULE_KEEPS_FP 0x20
+#define RULE_DOUBTFUL 0x40
+/* These three are in words. The return address is below the CFA, and the frame pointer below it. */
+#define RULE_FP_SLOT(rule) ((s64)((rule) << 50) >> 57)
+#define RULE_RETURN_SLOT(rule) ((rule) >> 14 & 0x1ffff)
+#define RULE_OFFSET(rule) ((s64)((rule) << 11) >> 42)
+#define RULE_BITS 53
+
+#define BLOCK_SIZE 2048
+#define BLOCK_ROWS 128
+#define CACHED_RULES 16384
+
+/* The rules of BLOCK_SIZE bytes of a file. A row is where its rule starts, above the rule. */
+struct block {
+	u64 rows[BLOCK_ROWS]; /* the last is repeated to the end */
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 32768);
+	__uint(key_size, sizeof(u64));
+	__uint(value_size, sizeof(struct block));
+} unwind_blocks SEC(".maps");
+
+/* The rules of single locations, where a block has none. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 32768);
+	__type(key, u64);
+	__type(value, u64);
+} unwind_places SEC(".maps");
+
+/* Written without a lock: an entry that is torn, or another address's, fails its check. */
+struct cached_rule {
+	u64 check, location, rule, padding;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, CACHED_RULES);
+	__type(key, u32);
+	__type(value, struct cached_rule);
+} stack_cache SEC(".maps");
+
+TL_INLINE u64 tl_rule_in_block(u64 location)
+{
+	u64 key = location & ~(LOCATION_INTERRUPTED | (BLOCK_SIZE - 1)), row = 0;
+	struct block *block = bpf_map_lookup_elem(&unwind_blocks, &key);
+
+	if (!block)
+		return RULE_UNKNOWN;
+	for (u64 step = BLOCK_ROWS / 2; step; step /= 2) {
+		s64 room = location % BLOCK_SIZE - (block->rows[(row + step) % BLOCK_ROWS] >> RULE_BITS);
+
+		/* Without a branch, so that the verifier has one path to follow. */
+		barrier_var(room);
+		room >>= 63;
+		barrier_var(room);
+		row += step & ~room;
+	}
+	return block->rows[row % BLOCK_ROWS] & ((1ULL << RULE_BITS) - 1);
+}
+
+/* Sets the location and the rule from what user space has published, if that is enough. */
+TL_API u64 tl_search_rule(struct scratch *s, u64 address)
+{
+	struct unwind_state *u;
+	struct mapping *mapping;
+	struct space *space;
+	u64 generation, index = 0, location, rule, *single;
+
+	if (!s || (s64)address < 0)
+		return 0;
+	u = &s->unwind;
+	generation = u->snapshot.generation;
+	space = bpf_map_lookup_elem(&spaces, &generation);
+	if (!space)
+		return 0;
+	for (u64 step = SPACE_MAPPINGS / 2; step; step /= 2) {
+		s64 room = address - space->mappings[(index + step) % SPACE_MAPPINGS].start;
+
+		barrier_var(room);
+		room >>= 63;
+		barrier_var(room);
+		index += step & ~room;
+	}
+	mapping = &space->mappings[index % SPACE_MAPPINGS];
+	if (address < mapping->start || address >= mapping->end)
+		return 0;
+	location = mapping->location + (address - mapping->start);
+	rule = mapping->rule;
+	/* The memory of a replaced entry is reused at once. */
+	barrier();
+	if (space->generation != generation)
+		return 0;
+	if (u->interrupted) {
+		location |= LOCATION_INTERRUPTED;
+		rule = RULE_UNKNOWN;
+	}
+	if (!rule)
+		rule = tl_rule_in_block(location);
+	if (!rule && (single = bpf_map_lookup_elem(&unwind_places, &location)))
+		rule = *single;
+	u->location = RULE_KIND(rule) == RULE_SIGNAL ? location | LOCATION_SIGNAL : location;
+	u->rule = rule;
+	return rule != RULE_UNKNOWN;
+}
+
+TL_INLINE u64 tl_rule_check(u64 key, u64 location, u64 rule)
+{
+	return key ^ location ^ rule * STACK_HASH_FACTOR;
+}
+
+/* Sets the location and the rule of the frame in hand. */
+TL_INLINE bool tl_find_rule(struct scratch *s)
+{
+	struct unwind_state *u = &s->unwind;
+	u64 address = u->ip - 1 + u->interrupted;
+	u64 key = ((address << 1 | u->interrupted) ^ u->snapshot.generation) * STACK_HASH_FACTOR;
+	u32 slot = key >> 50;
+	volatile struct cached_rule *cached = bpf_map_lookup_elem(&stack_cache, &slot);
+	u64 location, rule;
+
+	if (!cached)
+		return false;
+	location = cached->location;
+	rule = cached->rule;
+	if (cached->check == tl_rule_check(key, location, rule)) {
+		u->location = location;
+		u->rule = rule;
+		return true;
+	}
+	if (!tl_search_rule(s, address))
+		return false;
+	cached->location = u->location;
+	cached->rule = u->rule;
+	cached->check = tl_rule_check(key, u->location, u->rule);
+	return true;
+}
