@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
 /*
  * Walks stacks. A stack leaves the kernel as an id: a hash of its frames, whose definition is sent
- * once, or a provisional id whose snapshot user space walks. The engine's unwind/walk.rs must come
+ * once, or a provisional id whose snapshot user space walks. The engine's unwind/rule.rs must come
  * to the same frames and the same ending as this does.
  */
 #pragma once
@@ -90,6 +90,8 @@ TL_INLINE u32 tl_leave_frame(struct scratch *s)
 				return ENDING_NO_FRAME_POINTER;
 			cfa = u->fp + fp_depth;
 		}
+	} else if (kind == RULE_LINK) {
+		cfa = u->sp;
 	} else if (kind == RULE_VIA_SP) {
 		cfa = tl_stack_word(s, u->sp + offset) + 8;
 	} else if (kind == RULE_VIA_FP) {
@@ -121,7 +123,7 @@ TL_INLINE u32 tl_leave_frame(struct scratch *s)
 		u->may_have_skipped = 1;
 	u->ip = ip;
 	u->sp = cfa;
-	u->sp_is_bound = !RECORD_GIVES_SP && kind == RULE_CHAIN;
+	u->sp_is_bound = !RECORD_GIVES_SP && (kind == RULE_CHAIN || kind == RULE_LINK);
 	u->interrupted = 0;
 	return ENDING_NOT_YET;
 }

@@ -15,6 +15,7 @@ enum rule_kind {
 	RULE_CHAIN,
 	RULE_SIGNAL,
 	RULE_STOP,
+	RULE_LINK,
 };
 
 #define RULE_KIND(rule) ((rule) & 15)

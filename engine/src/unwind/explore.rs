@@ -1,0 +1,222 @@
+//! Finds where the caller of interrupted code is without tables, by reading the code that is about
+//! to run: up to its return, or up to where it sets its frame up. A call ends a path, since it may
+//! never return.
+
+use rustc_hash::FxHashSet;
+
+use super::arch::Arch;
+use super::rule::{Base, Rule, Trust};
+
+const MOST_INSTRUCTIONS: usize = 1024;
+
+pub(super) struct Instruction {
+    pub length: u64,
+    pub effect: Effect,
+}
+
+/// What an instruction does to the frame. Offsets are from the stack pointer before it.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Effect {
+    None,
+    MoveSp(i64),
+    Save(Slots),
+    Restore(Slots),
+    /// Points the frame pointer here.
+    SetFrame(i64),
+    /// Sets the stack pointer from the frame pointer.
+    Leave,
+    Return,
+    Jump(u64),
+    Branch(u64),
+    Call,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slots {
+    pub fp: Option<i64>,
+    pub link: Option<i64>,
+    pub sp_change: i64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Findings {
+    /// Holds where the search began, by a path that returns.
+    pub by_return: Option<Rule>,
+    /// Holds there if the function keeps a frame pointer, by a path that sets it or uses it.
+    pub by_frame: Option<Rule>,
+    /// Some path saves the frame pointer and then points it there.
+    pub has_prologue: bool,
+    /// Some path makes a call before any prologue.
+    pub calls: bool,
+}
+
+/// Offsets are from the stack pointer where the search began.
+#[derive(Clone, Copy, Default)]
+struct Path {
+    address: u64,
+    sp: i64,
+    fp: Kept,
+    link: Kept,
+}
+
+/// What a path has done with a register.
+#[derive(Clone, Copy, Default)]
+struct Kept {
+    saved_at: Option<i64>,
+    /// It was saved before the search began.
+    restored_from: Option<i64>,
+}
+
+impl Kept {
+    fn save(&mut self, slot: Option<i64>) {
+        self.saved_at = slot.or(self.saved_at);
+    }
+
+    fn restore(&mut self, slot: Option<i64>) {
+        if slot.is_some() && slot != self.saved_at {
+            self.restored_from = slot;
+        }
+    }
+}
+
+/// Follows every path from `address` within `code`, which begins at `code_start`.
+pub(super) fn explore(arch: Arch, code: &[u8], code_start: u64, address: u64) -> Findings {
+    let decode = |address: u64| {
+        let rest = code.get(usize::try_from(address.checked_sub(code_start)?).ok()?..)?;
+        (arch.conventions().decode)(rest, address)
+    };
+    let mut findings = Findings::default();
+    let mut visited = FxHashSet::default();
+    let mut paths = vec![Path {
+        address,
+        ..Path::default()
+    }];
+    while let Some(mut path) = paths.pop() {
+        if visited.len() == MOST_INSTRUCTIONS || !visited.insert(path.address) {
+            continue;
+        }
+        let Some(Instruction { length, effect }) = decode(path.address) else {
+            continue;
+        };
+        path.address = path.address.wrapping_add(length);
+        match effect {
+            Effect::Branch(address) => paths.push(Path { address, ..path }),
+            Effect::Jump(address) => path.address = address,
+            _ => {}
+        }
+        if path.follow(effect) {
+            paths.push(path);
+        } else {
+            findings.note(arch, &path, effect);
+        }
+    }
+    findings
+}
+
+impl Path {
+    /// Whether the path goes on.
+    fn follow(&mut self, effect: Effect) -> bool {
+        let sp = self.sp;
+        let here = |offset: Option<i64>| offset.map(|offset| sp + offset);
+        match effect {
+            Effect::None | Effect::Jump(_) | Effect::Branch(_) => {}
+            Effect::MoveSp(change) => self.sp += change,
+            Effect::Save(slots) => {
+                self.fp.save(here(slots.fp));
+                self.link.save(here(slots.link));
+                self.sp += slots.sp_change;
+            }
+            Effect::Restore(slots) => {
+                self.fp.restore(here(slots.fp));
+                self.link.restore(here(slots.link));
+                self.sp += slots.sp_change;
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn rule_at_return(&self, arch: Arch) -> Option<Rule> {
+        let entry_depth = arch.conventions().entry_depth;
+        let offset = self.sp + entry_depth;
+        let depth = |kept: Kept| kept.restored_from.map_or(0, |slot| offset - slot);
+        let rule = Rule {
+            return_depth: entry_depth + depth(self.link),
+            fp_depth: depth(self.fp),
+            ..Rule::at_entry(arch)
+        };
+        (self.sp >= 0).then_some(Rule { offset, ..rule })
+    }
+}
+
+impl Findings {
+    fn note(&mut self, arch: Arch, path: &Path, last: Effect) {
+        match last {
+            Effect::Return => self.by_return = self.by_return.or(path.rule_at_return(arch)),
+            Effect::Call => self.calls = true,
+            Effect::Leave => self.by_frame = self.by_frame.or(Some(Rule::chain(Trust::Inferred))),
+            Effect::SetFrame(offset) => {
+                let record = path.sp + offset;
+                self.has_prologue |= path.fp.saved_at == Some(record);
+                let rule = Rule::at_entry(arch);
+                self.by_frame = Some(match arch {
+                    Arch::X86_64 => Rule {
+                        offset: record + 16,
+                        ..rule
+                    },
+                    Arch::Aarch64 => Rule {
+                        base: Base::Link,
+                        ..rule
+                    },
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The CFA's offset from SP, and the depths of the return address and the frame pointer.
+    fn shape(rule: Option<Rule>) -> Option<(i64, i64, i64)> {
+        rule.map(|rule| (rule.offset, rule.return_depth, rule.fp_depth))
+    }
+
+    #[test]
+    fn x86_64_prologue_and_epilogue() {
+        // push %rbp; mov %rsp,%rbp; call .; add $16,%rsp; pop %rbp; ret
+        let code = b"\x55\x48\x89\xe5\xe8\0\0\0\0\x48\x83\xc4\x10\x5d\xc3";
+        let at = |address| explore(Arch::X86_64, code, 0, address);
+        assert!(at(0).has_prologue && !at(0).calls);
+        assert_eq!(shape(at(0).by_frame), Some((8, 8, 0)));
+        assert_eq!(shape(at(1).by_frame), Some((16, 8, 0)));
+        assert!(at(4).calls && at(4).by_return.is_none());
+        assert_eq!(shape(at(9).by_return), Some((32, 8, 16)));
+        assert_eq!(shape(at(14).by_return), Some((8, 8, 0)));
+    }
+
+    #[test]
+    fn x86_64_code_that_moves_the_stack_gives_no_rule() {
+        // mov %rdi,%rsp; ret
+        let findings = explore(Arch::X86_64, b"\x48\x89\xfc\xc3", 0, 0);
+        assert_eq!((findings.by_return, findings.by_frame), (None, None));
+    }
+
+    #[test]
+    fn aarch64_prologue_and_epilogue() {
+        // paciasp; stp x29,x30,[sp,#-32]!; mov x29,sp; bl .; ldp x29,x30,[sp],#32; autiasp; ret
+        let words: [u32; 7] = [
+            0xd503233f, 0xa9be7bfd, 0x910003fd, 0x94000000, 0xa8c27bfd, 0xd50323bf, 0xd65f03c0,
+        ];
+        let code = words.map(u32::to_le_bytes).concat();
+        let at = |index: u64| explore(Arch::Aarch64, &code, 0, index * 4);
+        assert!(at(0).has_prologue);
+        assert_eq!(at(2).by_frame.unwrap().base, Base::Link);
+        assert!(at(3).calls);
+        assert_eq!(shape(at(4).by_return), Some((32, 24, 32)));
+        assert_eq!(shape(at(5).by_return), Some((0, 0, 0)));
+    }
+}
