@@ -1,1 +1,11 @@
-//! Address spaces, as of any event's time.
+//! Address spaces: what code each process had where, as of an event's time.
+
+mod feed;
+mod mapping;
+mod module;
+mod process;
+
+pub(crate) use feed::Feed;
+pub(crate) use mapping::{Backing, Mapping};
+pub(crate) use module::{Location, Module, Modules};
+pub(crate) use process::{Process, Processes};

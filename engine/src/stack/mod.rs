@@ -1,9 +1,18 @@
-//! Stacks as values.
+//! Stacks, from the kernel's ids and snapshots to named, interned values.
 
+mod collector;
+mod finisher;
 mod frame;
+mod kernel;
 mod lua;
+mod naming;
+mod pieces;
+mod publisher;
 mod stacks;
+mod trace;
 mod value;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use frame::Facts;
 pub use frame::Frame;
@@ -11,3 +20,7 @@ pub(crate) use lua::{from_lua, to_lua};
 pub(crate) use stacks::Stacks;
 pub(crate) use value::Interner;
 pub use value::Stack;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

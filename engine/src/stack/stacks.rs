@@ -1,26 +1,216 @@
-//! One tracer's stacks.
+//! One tracer's stacks, as the Lua thread uses them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use mlua::Lua;
+use rustc_hash::FxHashMap;
+use tracelua_probes::Scope;
+use tracelua_probes::abi::FixedCounter;
+use tracelua_probes::mappings::abi::{LOST_STACK, PROVISIONAL_STACK};
 
-use super::{Interner, Stack};
-use crate::unwind::{Ending, Limit};
+use super::collector::{Collector, Shared};
+use super::kernel::KernelNamer;
+use super::naming::Namer;
+use super::trace::Trace;
+use super::{Frame, Interner, Stack, lock};
+use crate::binary::Binary;
+use crate::error::Result;
+use crate::host::Host;
+use crate::space::{Backing, Feed, Location, Mapping, Module};
+use crate::symbols::Symbolizer;
+use crate::unwind::{Ending, Limit, Role};
 
 pub(crate) struct Stacks {
+    host: Rc<Host>,
+    shared: Arc<Shared>,
+    collector: RefCell<Option<Collector>>,
+    has_stopped: Cell<bool>,
+    namer: RefCell<Namer>,
+    kernel: RefCell<KernelNamer>,
     interner: RefCell<Interner>,
+    by_id: RefCell<FxHashMap<u64, Stack>>,
+    by_trace: RefCell<FxHashMap<*const Trace, Stack>>,
+    /// Ids that were asked for and are not known.
+    forgotten: Cell<u64>,
+    overflows: Cell<u64>,
 }
 
 impl Stacks {
+    pub fn install(lua: &Lua, host: &Rc<Host>) -> mlua::Result<()> {
+        let notices = &host.notices;
+        lua.set_app_data(Rc::new(Self {
+            host: host.clone(),
+            shared: Arc::new(Shared::new(host.binaries.clone(), notices.clone())),
+            collector: RefCell::default(),
+            has_stopped: Cell::new(false),
+            namer: RefCell::new(Namer::new(notices.clone())),
+            kernel: RefCell::new(KernelNamer::new(notices.clone())),
+            interner: RefCell::default(),
+            by_id: RefCell::default(),
+            by_trace: RefCell::default(),
+            forgotten: Cell::new(0),
+            overflows: Cell::new(0),
+        }));
+        Ok(())
+    }
+
     pub fn of(lua: &Lua) -> Rc<Self> {
         let stacks = lua.app_data_ref::<Rc<Self>>();
         stacks.expect("stacks are installed with the state").clone()
     }
 
-    /// The stack that the kernel gave this id.
-    pub fn resolve(&self, _id: u64) -> Stack {
-        let mut interner = self.interner.borrow_mut();
-        interner.intern(Vec::new(), Ending::Lost, Limit::DEFAULT)
+    /// Follows what a scope's processes map. Must come before any probe that takes their stacks.
+    pub fn start(&self, scope: Scope) -> Result<()> {
+        if self.has_stopped.get() || self.host.explaining {
+            return Ok(());
+        }
+        match &mut *self.collector.borrow_mut() {
+            Some(collector) => collector.watch(scope),
+            none => {
+                let collector = Collector::start(&self.shared, self.host.runtime()?, &self.host.notices)?;
+                none.insert(collector).watch(scope)
+            }
+        }
     }
+
+    /// For good, once every probe is detached. Stacks can still be resolved.
+    pub fn stop(&self) {
+        self.overflows.set(self.overflows());
+        self.collector.take();
+        self.has_stopped.set(true);
+    }
+
+    /// Reads a file's unwind tables now, so that the first hit in it does not wait for them.
+    pub fn preload(&self, binary: &Arc<Binary>) {
+        let location = lock(&self.shared.modules).locate_in_file(binary, 0);
+        if let Some(Module::File(tables)) = location.and_then(|it| self.module(it)) {
+            tables.preload();
+        }
+    }
+
+    /// Has frames use the name by which a function was probed, of all its aliases.
+    pub fn prefer(&self, binary: &Binary, address: u64, probed_name: &str) {
+        self.namer.borrow_mut().symbolizer.prefer(binary, address, probed_name);
+    }
+
+    /// The files that were mapped since the last call, each with a process that did so.
+    pub fn newly_mapped(&self) -> Vec<(u32, Arc<Binary>)> {
+        self.shared.with_feed(Feed::take_newly_mapped)
+    }
+
+    /// The stack that the kernel gave this id.
+    pub fn resolve(&self, id: u64) -> Stack {
+        if let Some(stack) = self.by_id.borrow().get(&id) {
+            return stack.clone();
+        }
+        let find = || lock(&self.shared.traces).get(id);
+        let trace = find().or_else(|| {
+            self.flush();
+            find()
+        });
+        let Some(stack) = trace.and_then(|trace| self.named(&trace)) else {
+            self.forgotten.set(self.forgotten.get() + u64::from(id != LOST_STACK));
+            return self.intern(Vec::new(), Ending::Lost, Limit::DEFAULT);
+        };
+        if id & PROVISIONAL_STACK == 0 {
+            self.by_id.borrow_mut().insert(id, stack.clone());
+        }
+        stack
+    }
+
+    /// The frames at a file offset, from which one was taken if it is a return address.
+    pub fn frames_in(&self, binary: &Arc<Binary>, offset: u64, role: Role) -> Vec<Frame> {
+        let location = lock(&self.shared.modules).locate_in_file(binary, offset);
+        self.frames_at(location.map(|it| it.with_role(role)))
+    }
+
+    pub fn intern(&self, frames: Vec<Frame>, ending: Ending, limit: Limit) -> Stack {
+        self.interner.borrow_mut().intern(frames, ending, limit)
+    }
+
+    pub fn kernel_name(&self, address: u64) -> Option<String> {
+        self.kernel.borrow().name(address)
+    }
+
+    /// The function or variable that a process had at an address, at a time not long ago.
+    pub fn user_name(&self, pid: u32, nsecs: u64, address: u64) -> Option<String> {
+        self.flush();
+        let processes = self.shared.processes_as_of(nsecs);
+        let mappings = || processes.as_of(pid, nsecs);
+        let Some((serial, mapping)) = mappings().find(|(_, it)| it.range.contains(&address)) else {
+            return mappings().find_map(|(_, mapping)| variable_near(mapping, address));
+        };
+        let location = lock(&self.shared.modules).locate((pid, serial), mapping, address)?;
+        drop(processes);
+        let role = Role {
+            interrupted: true,
+            is_signal: false,
+        };
+        Some(self.frames_at([location.with_role(role)]).last()?.name().into())
+    }
+
+    pub fn losses(&self) -> Vec<String> {
+        let runtime = self.host.runtime_if_made();
+        let lost = runtime.map_or(0, |it| it.fixed_count(FixedCounter::LostStacks));
+        let causes = [
+            (lost, "stacks were lost, because they came faster than they could be read"),
+            (self.forgotten.get(), "stacks were dropped, because millions more came before they were used"),
+            (self.overflows(), "times, records of mapped files were lost; some stacks are incomplete"),
+        ];
+        let causes = causes.into_iter().filter(|(count, _)| *count > 0);
+        causes.map(|(count, what)| format!("{count} {what}")).collect()
+    }
+
+    fn overflows(&self) -> u64 {
+        self.overflows.get().max(self.shared.with_feed(|feed| feed.overflows()))
+    }
+
+    fn flush(&self) {
+        self.collector.borrow().as_ref().map(Collector::flush);
+    }
+
+    fn module(&self, location: Location) -> Option<Module> {
+        lock(&self.shared.modules).of(location).cloned()
+    }
+
+    fn frames_at(&self, locations: impl IntoIterator<Item = Location>) -> Vec<Frame> {
+        let (mut namer, mut frames) = (self.namer.borrow_mut(), Vec::new());
+        for location in locations {
+            frames.extend_from_slice(namer.frames(location, || self.module(location)));
+        }
+        frames
+    }
+
+    fn named(&self, trace: &Arc<Trace>) -> Option<Stack> {
+        if let Some(stack) = self.by_trace.borrow().get(&Arc::as_ptr(trace)) {
+            return Some(stack.clone());
+        }
+        let stack = match &**trace {
+            Trace::User(trace) => {
+                let locations = lock(&self.shared.traces).frames(trace)?;
+                self.intern(self.frames_at(locations), trace.ending, trace.limit)
+            }
+            Trace::Kernel(trace) => {
+                let (frames, ending) = self.kernel.borrow_mut().frames(trace);
+                self.intern(frames, ending, trace.limit)
+            }
+        };
+        self.by_trace.borrow_mut().insert(Arc::as_ptr(trace), stack.clone());
+        Some(stack)
+    }
+}
+
+/// Only code is followed, but a file's data lies at a fixed distance from its code.
+fn variable_near(mapping: &Mapping, address: u64) -> Option<String> {
+    let Backing::File(binary) = mapping.backing() else {
+        return None;
+    };
+    let offsets = mapping.offset..mapping.offset_of(mapping.range.end);
+    let mut segments = binary.segments().iter();
+    let code = segments.find(|it| it.executable && offsets.contains(&it.offset))?;
+    let in_file = code.address.wrapping_add(mapping.offset_of(address).wrapping_sub(code.offset));
+    binary.segments().iter().find(|it| in_file.wrapping_sub(it.address) < it.memory_size)?;
+    Some(Symbolizer::variable(binary, in_file)?.0)
 }

@@ -1,0 +1,270 @@
+//! The mappings of each process, brought forward in step with the snapshots.
+//!
+//! One state a process is enough. A thread stays in its probe until its snapshot is in the ring,
+//! so no update from before an earlier snapshot can have replaced the code that it is running.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use tracelua_probes::mappings::{self, abi};
+
+use super::Mapping;
+use super::feed::{Step, Update};
+use crate::binary::Binaries;
+
+/// Actions run after their events, and may ask for a name in a mapping that has gone since.
+const GRACE: Duration = Duration::from_secs(5);
+const MOST_RETIRED: usize = 1 << 16;
+
+#[derive(Default)]
+pub(crate) struct Process {
+    pub pid: u32,
+    /// Differs for each program that a pid has run.
+    pub serial: u64,
+    mappings: BTreeMap<u64, Mapping>,
+    /// Whether every change since the mappings were last whole has been reported.
+    is_followed: bool,
+    has_exited: bool,
+    start_stack: Option<u64>,
+    /// The generation for which `/proc` was last read.
+    read_for: Option<u64>,
+    /// What the kernel was last told: a generation and its mappings.
+    pub published: Option<(u64, Vec<abi::Mapping>)>,
+}
+
+struct Retired {
+    at: Instant,
+    /// The time of the update that ended it.
+    until: u64,
+    pid: u32,
+    serial: u64,
+    mapping: Mapping,
+}
+
+#[derive(Default)]
+pub(crate) struct Processes {
+    live: FxHashMap<u32, Process>,
+    retired: VecDeque<Retired>,
+    serials: u64,
+    dead_generations: Vec<u64>,
+}
+
+impl Process {
+    pub fn mapping_at(&self, address: u64) -> Option<&Mapping> {
+        let (_, mapping) = self.mappings.range(..=address).next_back()?;
+        mapping.range.contains(&address).then_some(mapping)
+    }
+
+    /// In order of address.
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.mappings.values()
+    }
+
+    /// Adds what `/proc` has and the records did not, once for each generation. Says if it did.
+    pub fn consult_proc(&mut self, binaries: &Arc<Binaries>, generation: u64) -> bool {
+        if self.read_for.replace(generation) == Some(generation) {
+            return false;
+        }
+        let current = mappings::current_mappings(self.pid);
+        if mappings::start_of_stack(self.pid) != self.start_stack {
+            return false;
+        }
+        if !self.is_followed {
+            self.mappings.clear();
+        }
+        for mapped in current {
+            if self.overlapping(&mapped.range).next().is_none() {
+                self.insert(Mapping::new(binaries, self.pid, mapped, None));
+            }
+        }
+        true
+    }
+
+    fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &Mapping> {
+        let earlier = self.mappings.range(..range.end).rev().map(|(_, mapping)| mapping);
+        earlier.take_while(|mapping| mapping.range.end > range.start)
+    }
+
+    /// Gives the mappings that it replaces, in whole or in part.
+    fn insert(&mut self, new: Mapping) -> Vec<Mapping> {
+        let replaced: Vec<_> = self.overlapping(&new.range).cloned().collect();
+        for old in &replaced {
+            self.mappings.remove(&old.range.start);
+            let rests = [old.range.start..new.range.start, new.range.end..old.range.end];
+            for rest in rests.into_iter().filter(|rest| !rest.is_empty()) {
+                self.mappings.insert(rest.start, old.part(rest));
+            }
+        }
+        self.mappings.insert(new.range.start, new);
+        replaced
+    }
+}
+
+impl Processes {
+    pub fn apply(&mut self, updates: Vec<Update>) {
+        for Update { nsecs, pid, step } in updates {
+            match step {
+                Step::Begin(mappings) => {
+                    let process = self.begin(pid, nsecs, true);
+                    mappings.into_iter().for_each(|mapping| _ = process.insert(mapping));
+                }
+                Step::Exec => _ = self.begin(pid, nsecs, true),
+                Step::Fork { parent } => {
+                    let parent = self.live.get(&parent);
+                    let inherited = parent.map(|it| (it.mappings.clone(), it.is_followed));
+                    let (mappings, is_followed) = inherited.unwrap_or_default();
+                    self.begin(pid, nsecs, is_followed).mappings = mappings;
+                }
+                Step::Map(mapping) => {
+                    let process = self.get(pid);
+                    let (serial, replaced) = (process.serial, process.insert(mapping));
+                    self.retire(pid, serial, nsecs, replaced);
+                }
+                Step::Exit => self.get(pid).has_exited = true,
+                Step::Lost => {
+                    for pid in self.live.keys().copied().collect::<Vec<_>>() {
+                        self.begin(pid, nsecs, false);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The process that sent a snapshot.
+    pub fn sender(&mut self, binaries: &Arc<Binaries>, snapshot: &abi::Snapshot) -> &mut Process {
+        // The kernel ends a process's perf events when it runs a set-user-ID program.
+        if self.get(snapshot.pid).start_stack.is_some_and(|it| it != snapshot.start_stack) {
+            self.begin(snapshot.pid, snapshot.nsecs, false);
+        }
+        let process = self.get(snapshot.pid);
+        process.start_stack = Some(snapshot.start_stack);
+        if !process.is_followed {
+            process.consult_proc(binaries, snapshot.generation);
+        }
+        process
+    }
+
+    /// The mappings that a process had at a time not long ago, each with its process's serial.
+    pub fn as_of(&self, pid: u32, nsecs: u64) -> impl Iterator<Item = (u64, &Mapping)> {
+        let first = self.retired.partition_point(|it| it.until <= nsecs);
+        let retired = self.retired.range(first..).filter(move |it| it.pid == pid);
+        let live = self.live.get(&pid).into_iter();
+        let live = live.flat_map(|process| process.mappings().map(|it| (process.serial, it)));
+        let all = retired.map(|it| (it.serial, &it.mapping)).chain(live);
+        all.filter(move |(_, mapping)| mapping.mapped_at().is_none_or(|at| at <= nsecs))
+    }
+
+    /// The processes that no longer exist, as pids and serials.
+    pub fn find_dead(&self) -> Vec<(u32, u64)> {
+        let suspects = self.live.values().filter(|it| it.has_exited || !it.is_followed);
+        let dead = suspects.filter(|it| !mappings::exists(it.pid));
+        dead.map(|it| (it.pid, it.serial)).collect()
+    }
+
+    /// Lets go of dead processes, all of whose snapshots have been walked.
+    pub fn release(&mut self, dead: &[(u32, u64)], nsecs: u64) {
+        for (pid, serial) in dead {
+            if self.live.get(pid).is_some_and(|it| it.serial == *serial) {
+                self.end(*pid, nsecs.saturating_add(1));
+            }
+        }
+        let stale = self.retired.partition_point(|it| it.at.elapsed() > GRACE);
+        self.retired.drain(..stale);
+    }
+
+    /// The published generations of the programs that have ended since the last call.
+    pub fn take_dead_generations(&mut self) -> Vec<u64> {
+        std::mem::take(&mut self.dead_generations)
+    }
+
+    fn get(&mut self, pid: u32) -> &mut Process {
+        self.live.entry(pid).or_insert_with(|| {
+            self.serials += 1;
+            Process {
+                pid,
+                serial: self.serials,
+                ..Process::default()
+            }
+        })
+    }
+
+    fn begin(&mut self, pid: u32, nsecs: u64, is_followed: bool) -> &mut Process {
+        self.end(pid, nsecs);
+        let process = self.get(pid);
+        process.is_followed = is_followed;
+        process
+    }
+
+    fn end(&mut self, pid: u32, nsecs: u64) {
+        if let Some(process) = self.live.remove(&pid) {
+            self.dead_generations.extend(process.published.map(|(generation, _)| generation));
+            self.retire(pid, process.serial, nsecs, process.mappings.into_values());
+        }
+    }
+
+    fn retire(&mut self, pid: u32, serial: u64, until: u64, mappings: impl IntoIterator<Item = Mapping>) {
+        let (at, until) = (Instant::now(), until.max(self.retired.back().map_or(0, |it| it.until)));
+        let retired = |mapping| Retired { at, until, pid, serial, mapping };
+        self.retired.extend(mappings.into_iter().map(retired));
+        self.retired.drain(..self.retired.len().saturating_sub(MOST_RETIRED));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracelua_probes::mappings::Mapped;
+
+    use super::*;
+    use crate::notice::Notices;
+
+    fn map(nsecs: u64, pid: u32, range: Range<u64>, offset: u64) -> Update {
+        let mapped = Mapped {
+            range,
+            offset,
+            device: 1,
+            inode: 1,
+            generation: None,
+            path: "/lib".into(),
+        };
+        let mapping = Mapping::new(&Binaries::new(Notices::default()), pid, mapped, Some(nsecs));
+        update(nsecs, pid, Step::Map(mapping))
+    }
+
+    fn update(nsecs: u64, pid: u32, step: Step) -> Update {
+        Update { nsecs, pid, step }
+    }
+
+    fn offset_at(processes: &Processes, pid: u32, nsecs: u64, address: u64) -> Option<u64> {
+        let mut mappings = processes.as_of(pid, nsecs).map(|(_, mapping)| mapping);
+        Some(mappings.find(|it| it.range.contains(&address))?.offset_of(address))
+    }
+
+    #[test]
+    fn a_mapping_splits_the_one_that_it_lands_in() {
+        let mut processes = Processes::default();
+        processes.apply(vec![map(1, 7, 100..400, 1000), map(5, 7, 200..300, 5000)]);
+        let at = |nsecs| [150, 250, 350].map(|address| offset_at(&processes, 7, nsecs, address));
+        assert_eq!(at(9), [Some(1050), Some(5050), Some(1250)]);
+        assert_eq!(at(3), [Some(1050), Some(1150), Some(1250)]);
+    }
+
+    #[test]
+    fn a_child_inherits_mappings_until_it_execs() {
+        let mut processes = Processes::default();
+        let (fork, exec) = (update(2, 8, Step::Fork { parent: 7 }), update(4, 8, Step::Exec));
+        processes.apply(vec![map(1, 7, 100..400, 0), fork, exec]);
+        assert_eq!(offset_at(&processes, 8, 3, 150), Some(50));
+        assert_eq!(offset_at(&processes, 8, 5, 150), None);
+        assert_eq!(offset_at(&processes, 7, 5, 150), Some(50));
+    }
+
+    #[test]
+    fn after_a_loss_no_mapping_is_believed() {
+        let mut processes = Processes::default();
+        processes.apply(vec![map(1, 7, 100..400, 0), update(2, 0, Step::Lost)]);
+        assert_eq!(offset_at(&processes, 7, 3, 150), None);
+    }
+}

@@ -1,0 +1,98 @@
+//! What `/proc` says of processes as they are now.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use super::Mapped;
+
+pub fn processes() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+pub fn exists(pid: u32) -> bool {
+    fs::symlink_metadata(format!("/proc/{pid}")).is_ok()
+}
+
+pub(super) fn threads(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+/// A process and its descendants.
+pub(super) fn family(root: u32) -> Vec<u32> {
+    const PARENT: usize = 4;
+    let parent = |pid| Some((pid, stat_field(&format!("/proc/{pid}/stat"), PARENT)?));
+    let parents: Vec<_> = processes().into_iter().filter_map(parent).collect();
+    let mut family = vec![root];
+    let mut next = 0;
+    while let Some(&pid) = family.get(next).filter(|_| next <= parents.len()) {
+        let children = parents.iter().filter(|(_, parent)| *parent == u64::from(pid));
+        family.extend(children.map(|(child, _)| *child));
+        next += 1;
+    }
+    family
+}
+
+/// The executable mappings.
+pub fn current_mappings(pid: u32) -> Vec<Mapped> {
+    let read = |folder: String| fs::read(folder + "/maps").ok().filter(|maps| !maps.is_empty());
+    let maps = from_live_thread(pid, read).unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
+}
+
+/// Differs, as a rule, after each exec.
+pub fn start_of_stack(pid: u32) -> Option<u64> {
+    const START_STACK: usize = 28;
+    let read = |folder: String| stat_field(&(folder + "/stat"), START_STACK).filter(|&it| it != 0);
+    from_live_thread(pid, read)
+}
+
+/// Once the first thread has ended, only the others show the address space.
+fn from_live_thread<T>(pid: u32, read: impl Fn(String) -> Option<T>) -> Option<T> {
+    let from_thread = |tid| read(format!("/proc/{pid}/task/{tid}"));
+    read(format!("/proc/{pid}")).or_else(|| threads(pid).into_iter().find_map(from_thread))
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Fields are numbered as in proc(5). The second is a name, which may hold anything.
+fn stat_field(path: &str, number: usize) -> Option<u64> {
+    let stat = fs::read(path).ok()?;
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    after_name.split_whitespace().nth(number - 3)?.parse().ok()
+}
+
+fn parse_line(line: &[u8]) -> Option<Mapped> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let (start, end) = text()?.split_once('-')?;
+    text().filter(|permissions| permissions.contains('x'))?;
+    let offset = hex(text()?)?;
+    let (major, minor) = text()?.split_once(':')?;
+    Some(Mapped {
+        range: hex(start)?..hex(end)?,
+        offset,
+        device: libc::makedev(hex(major)? as u32, hex(minor)? as u32),
+        inode: text()?.parse().ok()?,
+        generation: None,
+        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_executable_lines_count_and_paths_keep_their_spaces() {
+        let mapped = parse_line(b"1000-3000 r-xp 00002000 fe:01 77     /opt/my app").unwrap();
+        assert_eq!((mapped.range, mapped.offset, mapped.inode), (0x1000..0x3000, 0x2000, 77));
+        assert_eq!(mapped.path.to_str(), Some("/opt/my app"));
+        assert_eq!(parse_line(b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().inode, 0);
+        assert_eq!(parse_line(b"1000-3000 rw-p 00000000 00:00 0"), None);
+    }
+}

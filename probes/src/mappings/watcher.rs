@@ -1,0 +1,193 @@
+//! Has the kernel report mappings, forks, execs and exits, through one perf ring for each CPU.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use libbpf_sys::{PERF_COUNT_SW_DUMMY, PERF_SAMPLE_TIME, PERF_TYPE_SOFTWARE, perf_event_attr};
+
+use super::proc;
+use super::record::{Change, Record};
+use crate::{Error, Result, Scope, Shared, Waiter};
+
+const RING_SIZE: usize = 512 << 10;
+/// A ring with less room than this may have turned a record away.
+const LARGEST_RECORD: usize = libc::PATH_MAX as usize + 128;
+/// Words of `perf_event_mmap_page`.
+const DATA_HEAD: usize = 128;
+const DATA_TAIL: usize = 129;
+const IOC_SET_OUTPUT: u32 = 0x2405;
+/// New threads inherit their events, so only a race needs another look.
+const MOST_LOOKS: usize = 8;
+
+pub struct Watcher {
+    waiter: Arc<Waiter>,
+    page_size: usize,
+    cpus: usize,
+    rings: HashMap<usize, (OwnedFd, Shared)>,
+    other_events: Vec<OwnedFd>,
+    threads: HashSet<u32>,
+    hears_everyone: bool,
+}
+
+impl Watcher {
+    /// The waiter wakes at each record.
+    pub fn new(waiter: Arc<Waiter>) -> Result<Self> {
+        let cpus = libbpf_rs::num_possible_cpus()
+            .map_err(|error| Error::Kernel(format!("cannot count the CPUs: {error}")))?;
+        Ok(Self {
+            waiter,
+            // SAFETY: takes no pointer.
+            page_size: unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize,
+            cpus,
+            rings: HashMap::new(),
+            other_events: Vec::new(),
+            threads: HashSet::new(),
+            hears_everyone: false,
+        })
+    }
+
+    /// Reports on a scope from now on, and perhaps on other processes. Gives those that it has now.
+    pub fn watch(&mut self, scope: Scope) -> Result<Vec<u32>> {
+        let members = || match scope {
+            Scope::System => proc::processes(),
+            Scope::Family(root) => proc::family(root),
+            Scope::Process(pid) => vec![pid],
+        };
+        if scope == Scope::System {
+            self.hear_everyone()?;
+            return Ok(members());
+        }
+        let mut pids = Vec::new();
+        for _ in 0..MOST_LOOKS {
+            pids = members();
+            let threads = pids.iter().flat_map(|&pid| proc::threads(pid));
+            let new: Vec<_> = threads.filter(|tid| !self.threads.contains(tid)).collect();
+            if new.is_empty() || self.hears_everyone {
+                break;
+            }
+            if (self.threads.len() + new.len()) * self.cpus > spare_descriptors() {
+                self.hear_everyone()?;
+                continue;
+            }
+            for tid in new {
+                self.open_on_each_cpu(Some(tid))?;
+                self.threads.insert(tid);
+            }
+        }
+        Ok(pids)
+    }
+
+    /// Takes the records that have come. Those of different CPUs are not in order.
+    pub fn drain(&mut self, mut take: impl FnMut(Record)) {
+        for (_, ring) in self.rings.values() {
+            let (head, tail) = (&ring.words()[DATA_HEAD], &ring.words()[DATA_TAIL]);
+            let (start, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
+            let (offset, length) = (start as usize % RING_SIZE, (end - start) as usize);
+            let before_wrap = length.min(RING_SIZE - offset);
+            // SAFETY: the kernel does not write between the tail and the head.
+            let parts = unsafe {
+                [
+                    ring.bytes(self.page_size + offset, before_wrap),
+                    ring.bytes(self.page_size, length - before_wrap),
+                ]
+            };
+            let bytes = parts.concat();
+            tail.store(end, Ordering::SeqCst);
+            let was_full = (head.load(Ordering::SeqCst) - start) as usize > RING_SIZE - LARGEST_RECORD;
+
+            let (mut rest, mut nsecs) = (&bytes[..], 0);
+            while let Some(&[.., low, high]) = rest.first_chunk::<8>()
+                && let size @ 8.. = usize::from(u16::from_ne_bytes([low, high]))
+                && let Some((record, after)) = rest.split_at_checked(size)
+            {
+                nsecs = Record::time_of(record).unwrap_or(nsecs);
+                Record::parse(record).map(&mut take);
+                rest = after;
+            }
+            // The kernel's own notice of a loss comes only with the next record, which is too late.
+            if was_full {
+                let change = Change::Lost;
+                take(Record { nsecs, pid: 0, change });
+            }
+        }
+    }
+
+    fn hear_everyone(&mut self) -> Result<()> {
+        if !self.hears_everyone {
+            self.open_on_each_cpu(None)?;
+            self.hears_everyone = true;
+        }
+        Ok(())
+    }
+
+    fn open_on_each_cpu(&mut self, tid: Option<u32>) -> Result<()> {
+        let failed = |error| Error::system("follow what processes map (perf_event_open)", error);
+        for cpu in 0..self.cpus {
+            let event = match open_event(tid, cpu) {
+                // The thread has ended, or the CPU is offline.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV)) => continue,
+                outcome => outcome.map_err(failed)?,
+            };
+            match self.rings.entry(cpu) {
+                Entry::Vacant(entry) => {
+                    let ring = Shared::map(event.as_fd(), 0, self.page_size + RING_SIZE, true)?;
+                    self.waiter.watch_edges(event.as_fd())?;
+                    entry.insert((event, ring));
+                }
+                Entry::Occupied(entry) => {
+                    let owner = entry.get().0.as_raw_fd();
+                    // SAFETY: the request takes a descriptor, not a pointer.
+                    if unsafe { libc::ioctl(event.as_raw_fd(), IOC_SET_OUTPUT as _, owner) } != 0 {
+                        return Err(failed(io::Error::last_os_error()));
+                    }
+                    self.other_events.push(event);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open_event(tid: Option<u32>, cpu: usize) -> io::Result<OwnedFd> {
+    let mut attributes = perf_event_attr {
+        type_: PERF_TYPE_SOFTWARE,
+        size: size_of::<perf_event_attr>() as u32,
+        config: PERF_COUNT_SW_DUMMY.into(),
+        sample_type: PERF_SAMPLE_TIME.into(),
+        clockid: libc::CLOCK_MONOTONIC,
+        ..Default::default()
+    };
+    attributes.__bindgen_anon_2.wakeup_watermark = 1;
+    attributes.set_inherit(tid.is_some().into());
+    for set in [
+        perf_event_attr::set_watermark,
+        perf_event_attr::set_use_clockid,
+        perf_event_attr::set_sample_id_all,
+        perf_event_attr::set_exclude_kernel,
+        perf_event_attr::set_mmap,
+        perf_event_attr::set_mmap2,
+        perf_event_attr::set_comm,
+        perf_event_attr::set_comm_exec,
+        perf_event_attr::set_task,
+    ] {
+        set(&mut attributes, 1);
+    }
+    let (tid, flags) = (tid.map_or(-1, |tid| tid as i32), libbpf_sys::PERF_FLAG_FD_CLOEXEC);
+    // SAFETY: the attributes outlive the call.
+    match unsafe { libc::syscall(libc::SYS_perf_event_open, &attributes, tid, cpu as i32, -1, u64::from(flags)) } {
+        // SAFETY: the descriptor was just made, so nothing else owns it.
+        fd @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// How many events are worth opening before one for each CPU, which hears everyone, is better.
+fn spare_descriptors() -> usize {
+    // SAFETY: takes no pointer.
+    let limit = unsafe { libc::sysconf(libc::_SC_OPEN_MAX) };
+    (limit as usize / 4).min(8192)
+}
