@@ -1,1 +1,343 @@
-//! The builtins that take stacks.
+//! `ustack`, `kstack`, `usym` and `ksym`.
+
+use mlua::{FromLuaMulti, IntoLuaMulti, Lua, MultiValue};
+use tracelua_probes::abi::CaptureKind;
+use tracelua_probes::code::{Argument, Operand, Slot};
+use tracelua_probes::mappings::abi::MODE_KERNEL;
+
+use super::Builtin;
+use crate::compile::{Codegen, Compiled, Kinds, Stop, Value};
+use crate::doc::{Entry, Topic};
+use crate::error::{Error, Result};
+use crate::event::Event;
+use crate::host::Host;
+use crate::stack::{self, Stack, Stacks};
+use crate::unwind::{Ending, Limit, Mode};
+
+const fn documented(name: &'static str, signature: &'static str, text: &'static str) -> Builtin {
+    let topic = Topic::Stacks;
+    Builtin {
+        doc: Entry {
+            topic,
+            name,
+            signature,
+            text,
+        },
+        call: None,
+        compile: None,
+    }
+}
+
+pub(crate) const BUILTINS: &[Builtin] = &[
+    Builtin {
+        call: Some(|lua, arguments| Side::User.call(lua, arguments)),
+        compile: Some(|cg, arguments| Side::User.compile(cg, arguments)),
+        ..documented(
+            "ustack",
+            r#"fun(options?: "auto"|"dwarf"|"fp"|{mode?: "auto"|"dwarf"|"fp", limit?: integer}): Stack"#,
+            "The user stack of the event. The mode `auto`, the default, walks by unwind tables, and by \
+             frame pointers where code has no tables and is known to keep them; `dwarf` and `fp` use \
+             only the one. `limit` is 1,000 frames by default and at most 100,000. \
+             A kernel thread's is empty.",
+        )
+    },
+    Builtin {
+        call: Some(|lua, arguments| Side::Kernel.call(lua, arguments)),
+        compile: Some(|cg, arguments| Side::Kernel.compile(cg, arguments)),
+        ..documented(
+            "kstack",
+            r#"fun(options?: "auto"|"dwarf"|"fp"|{mode?: "auto"|"dwarf"|"fp", limit?: integer}): Stack"#,
+            "The kernel stack of the event, without the tracer's own frames. It is empty for an event \
+             in user code. For a sample of an outside guest, it is the guest's stack, and only there \
+             does the mode matter.",
+        )
+    },
+    Builtin {
+        call: Some(usym),
+        compile: Some(|cg, arguments| {
+            cg.use_stacks();
+            compile_name(cg, arguments)
+        }),
+        ..documented(
+            "usym",
+            "fun(address: integer): string",
+            "The name of the function or variable at an address in the event's process or, outside \
+             an action, in the target. With no symbol it is `module+0x...`, and in no file `0x...`.",
+        )
+    },
+    Builtin {
+        call: Some(ksym),
+        compile: Some(compile_name),
+        ..documented(
+            "ksym",
+            "fun(address: integer): string",
+            "The name of the kernel's function or variable at an address, or else `0x...`.",
+        )
+    },
+    documented(
+        "Stack:names",
+        "fun(self: Stack): string[]",
+        "The frames' names, innermost first. `#stack` counts the frames, inlined ones included, and \
+         `stack[i]` gives one. Equal stacks are the same value, so a stack can be a key.",
+    ),
+    documented(
+        "Stack:folded",
+        "fun(self: Stack): string",
+        "The names, outermost first, joined with `;`.",
+    ),
+    documented(
+        "Stack.complete",
+        "boolean",
+        "Whether the walk reached the outermost frame and skipped none.",
+    ),
+    documented("Stack.reason", "string?", "Why the stack is not complete."),
+    documented(
+        "Frame.name",
+        "string",
+        "The function's name, demangled and without parameters; `module+0x...` if it has no symbol, \
+         and `[signal]` for a signal frame.",
+    ),
+    documented(
+        "Frame.offset",
+        "integer",
+        "How far into the function the address is.",
+    ),
+    documented(
+        "Frame.address",
+        "integer",
+        "The address within its file, as `nm` prints it. A caller's is its return address.",
+    ),
+    documented(
+        "Frame.module",
+        "string",
+        "The name of the file that holds the code.",
+    ),
+    documented(
+        "Frame.file",
+        "string?",
+        "The source file, where debug info gives it.",
+    ),
+    documented(
+        "Frame.line",
+        "integer?",
+        "The source line, where debug info gives it.",
+    ),
+    documented(
+        "Frame.inlined",
+        "boolean",
+        "Whether the function was inlined into the next frame's.",
+    ),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    User,
+    Kernel,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Request {
+    mode: Mode,
+    limit: Limit,
+}
+
+impl Side {
+    fn name(self) -> &'static str {
+        match self {
+            Self::User => "ustack",
+            Self::Kernel => "kstack",
+        }
+    }
+
+    /// The mode as captures have it. The kernel walks its own stack in one way only.
+    fn code(self, mode: Mode) -> u64 {
+        match self {
+            Self::User => mode as u64,
+            Self::Kernel => MODE_KERNEL,
+        }
+    }
+
+    fn refuse(self, why: impl std::fmt::Display) -> Error {
+        Error::script(format!("{}: {why}", self.name()))
+    }
+
+    fn request(self, options: &mlua::Value) -> Result<Request> {
+        let mut request = Request::default();
+        match options {
+            mlua::Value::Nil => {}
+            mlua::Value::String(_) => request.mode = self.mode(options)?,
+            mlua::Value::Table(table) => {
+                for (key, value) in table.pairs::<mlua::Value, mlua::Value>().flatten() {
+                    match shown(&key).as_str() {
+                        "mode" => request.mode = self.mode(&value)?,
+                        "limit" => request.limit = self.limit(&value)?,
+                        key => {
+                            return Err(
+                                self.refuse(format!("unknown option '{key}'; use mode or limit"))
+                            );
+                        }
+                    }
+                }
+            }
+            other => {
+                let kind = other.type_name();
+                return Err(
+                    self.refuse(format!("expected options such as {{limit=8}}, got {kind}"))
+                );
+            }
+        }
+        Ok(request)
+    }
+
+    fn mode(self, value: &mlua::Value) -> Result<Mode> {
+        match shown(value).as_str() {
+            "auto" => Ok(Mode::Auto),
+            "dwarf" => Ok(Mode::Dwarf),
+            "fp" => Ok(Mode::FramePointer),
+            other => Err(self.refuse(format!(
+                r#"unknown mode '{other}'; use "auto", "dwarf" or "fp""#
+            ))),
+        }
+    }
+
+    fn limit(self, value: &mlua::Value) -> Result<Limit> {
+        whole(value).and_then(Limit::new).ok_or_else(|| {
+            let (most, given) = (Limit::MAX, shown(value));
+            self.refuse(format!(
+                "limit must be an integer from 1 to {most}, not {given}"
+            ))
+        })
+    }
+
+    fn call(self, lua: &Lua, arguments: MultiValue) -> mlua::Result<MultiValue> {
+        let request = self.request(arguments.front().unwrap_or(&mlua::Value::Nil))?;
+        let stacks = Stacks::of(lua);
+        let stack = match (stacks.guest_sample(), Host::of(lua).event()) {
+            (Some(walk), _) if self == Self::Kernel => walk(request.mode, request.limit),
+            (Some(_), _) => stacks.intern(Vec::new(), Ending::Complete, request.limit),
+            (None, Some(event)) => {
+                captured(&stacks, &event, self.code(request.mode), request.limit).ok_or_else(
+                    || self.refuse("this stack was not captured; call it directly from the action"),
+                )?
+            }
+            (None, None) => {
+                return Err(self
+                    .refuse("there is no event; call it in a probe's action")
+                    .into());
+            }
+        };
+        stack::to_lua(lua, &stack)?.into_lua_multi(lua)
+    }
+
+    fn compile(self, cg: &mut Codegen, arguments: &[Value]) -> Compiled<Vec<Value>> {
+        let stack = cg.each(
+            arguments.first().unwrap_or(&Value::NIL),
+            &mut |cg, options| {
+                let Some(options) = cg.constant(options) else {
+                    let limit = Limit::from_code(Limit::MAX);
+                    let modes = [Mode::Auto, Mode::Dwarf, Mode::FramePointer];
+                    for mode in modes
+                        .into_iter()
+                        .take(if self == Self::User { 3 } else { 1 })
+                    {
+                        self.capture(cg, Request { mode, limit });
+                    }
+                    return Err(Stop::needs_lua("the options of a stack are not constant"));
+                };
+                let request = self.request(&options).map_err(|_| Stop::Raises)?;
+                Ok(Value::Stack(self.capture(cg, request)))
+            },
+        )?;
+        Ok(vec![stack])
+    }
+
+    fn capture(self, cg: &mut Codegen, request: Request) -> Slot {
+        let number = |value| Argument::Value(Operand::Const(value));
+        let (mode, limit) = (
+            number(request.mode as i64),
+            number(request.limit.code().into()),
+        );
+        cg.use_stacks();
+        match self {
+            Self::User => {
+                cg.explain_capture("the user stack");
+                cg.call("tl_ustack", &[Argument::Scratch, mode, limit])
+            }
+            Self::Kernel => {
+                cg.explain_capture("the kernel stack");
+                cg.call("tl_kstack", &[Argument::Context, Argument::Scratch, limit])
+            }
+        }
+    }
+}
+
+/// The stack that was captured for this request, or for a larger limit.
+fn captured(stacks: &Stacks, event: &Event, mode: u64, limit: Limit) -> Option<Stack> {
+    let limit_of = |key: [u64; 2]| Limit::from_code(key[1] as u32);
+    let captures = event
+        .captures()
+        .filter(|it| it.kind == CaptureKind::Stack as u16);
+    let capture = captures
+        .filter(|it| it.key[0] == mode && limit_of(it.key).frames() >= limit.frames())
+        .min_by_key(|it| limit_of(it.key) != limit)?;
+    let stack = stacks.resolve(capture.word());
+    Some(match limit_of(capture.key) == limit {
+        true => stack,
+        false => stacks.cut(&stack, limit),
+    })
+}
+
+fn shown(value: &mlua::Value) -> String {
+    value
+        .to_string()
+        .unwrap_or_else(|_| value.type_name().into())
+}
+
+fn whole(value: &mlua::Value) -> Option<i64> {
+    match *value {
+        mlua::Value::Integer(number) => Some(number),
+        mlua::Value::Number(number) if number as i64 as f64 == number => Some(number as i64),
+        _ => None,
+    }
+}
+
+fn address(name: &str, lua: &Lua, arguments: MultiValue) -> mlua::Result<u64> {
+    let value = mlua::Value::from_lua_multi(arguments, lua)?;
+    let refuse = || {
+        Error::script(format!(
+            "{name}: expected an address, got {}",
+            value.type_name()
+        ))
+    };
+    Ok(whole(&value).ok_or_else(refuse)? as u64)
+}
+
+fn usym(lua: &Lua, arguments: MultiValue) -> mlua::Result<MultiValue> {
+    let (address, host) = (address("usym", lua, arguments)?, Host::of(lua));
+    let (pid, nsecs) = match (host.event(), &host.target) {
+        (Some(event), _) => (event.header.pid, Some(event.header.nsecs)),
+        (None, Some(target)) => (target.pid, None),
+        (None, None) => {
+            let why = "usym: there is no process; call it in a probe's action, or give a target";
+            return Err(Error::script(why).into());
+        }
+    };
+    let name = Stacks::of(lua).user_name(pid, nsecs, address);
+    name.unwrap_or_else(|| format!("{address:#x}"))
+        .into_lua_multi(lua)
+}
+
+fn ksym(lua: &Lua, arguments: MultiValue) -> mlua::Result<MultiValue> {
+    let address = address("ksym", lua, arguments)?;
+    let name = Stacks::of(lua).kernel_name(address);
+    name.unwrap_or_else(|| format!("{address:#x}"))
+        .into_lua_multi(lua)
+}
+
+fn compile_name(cg: &mut Codegen, arguments: &[Value]) -> Compiled<Vec<Value>> {
+    cg.integer(arguments.first().unwrap_or(&Value::NIL))?;
+    Ok(vec![cg.opaque(
+        Kinds::STRING,
+        "it looks up the name of an address",
+    )])
+}

@@ -32,7 +32,9 @@ pub(super) enum Step {
     /// All that a process had when it came under watch.
     Begin(Vec<Mapping>),
     Map(Mapping),
-    Fork { parent: u32 },
+    Fork {
+        parent: u32,
+    },
     Exec,
     Exit,
     Lost,
@@ -54,11 +56,17 @@ impl Feed {
     pub fn watch(&mut self, scope: Scope) -> Result<()> {
         self.collect();
         for pid in self.watcher.watch(scope)? {
-            if self.members.as_mut().is_none_or(|members| !members.insert(pid)) {
+            if self
+                .members
+                .as_mut()
+                .is_none_or(|members| !members.insert(pid))
+            {
                 continue;
             }
             let mappings = mappings::current_mappings(pid).into_iter();
-            let mappings: Vec<_> = mappings.map(|it| Mapping::new(&self.binaries, pid, it, None)).collect();
+            let mappings: Vec<_> = mappings
+                .map(|it| Mapping::new(&self.binaries, pid, it, None))
+                .collect();
             // Most of a whole system's files never show in a stack.
             if scope != Scope::System {
                 mappings.iter().for_each(|mapping| _ = mapping.backing());
@@ -103,9 +111,12 @@ impl Feed {
 
     /// Drops what was kept for processes that have gone.
     pub fn forget(&mut self, pids: &[u32]) {
-        self.newly_mapped.retain(|_, (_, binary)| binary.strong_count() > 0);
+        self.newly_mapped
+            .retain(|_, (_, binary)| binary.strong_count() > 0);
         if let Some(members) = &mut self.members {
-            pids.iter().filter(|&&pid| !mappings::exists(pid)).for_each(|pid| _ = members.remove(pid));
+            pids.iter()
+                .filter(|&&pid| !mappings::exists(pid))
+                .for_each(|pid| _ = members.remove(pid));
         }
     }
 
@@ -115,7 +126,9 @@ impl Feed {
     }
 
     fn is_member(&self, pid: u32) -> bool {
-        self.members.as_ref().is_none_or(|members| members.contains(&pid))
+        self.members
+            .as_ref()
+            .is_none_or(|members| members.contains(&pid))
     }
 
     fn queue(&mut self, Record { nsecs, pid, change }: Record) {
@@ -136,7 +149,8 @@ impl Feed {
             Change::Map(mapped) => {
                 let mapping = Mapping::new(&self.binaries, pid, mapped, Some(nsecs));
                 if let Backing::File(binary) = mapping.backing() {
-                    self.newly_mapped.insert(binary.id(), (pid, Arc::downgrade(binary)));
+                    self.newly_mapped
+                        .insert(binary.id(), (pid, Arc::downgrade(binary)));
                 }
                 Step::Map(mapping)
             }

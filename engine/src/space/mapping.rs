@@ -66,7 +66,8 @@ impl Mapping {
     }
 
     pub fn offset_of(&self, address: u64) -> u64 {
-        self.offset.wrapping_add(address.wrapping_sub(self.range.start))
+        self.offset
+            .wrapping_add(address.wrapping_sub(self.range.start))
     }
 
     pub(super) fn part(&self, range: Range<u64>) -> Self {
@@ -94,15 +95,25 @@ impl Source {
                     mapped_at: self.mapped_at,
                 };
                 let range = mapped.range.clone();
-                self.binaries.open_mapped(self.pid, range, &mapped.path, &identity)
+                self.binaries
+                    .open_mapped(self.pid, range, &mapped.path, &identity)
             }
         };
         let shared_memory = ["/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"];
         match binary {
             Some(binary) => Backing::File(binary),
-            None if shared_memory.iter().any(|it| path.starts_with(it.as_bytes())) => Backing::Generated,
+            None if shared_memory
+                .iter()
+                .any(|it| path.starts_with(it.as_bytes())) =>
+            {
+                Backing::Generated
+            }
             None => {
-                let name = mapped.path.file_name().unwrap_or_default().to_string_lossy();
+                let name = mapped
+                    .path
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy();
                 Backing::Gone(name.trim_end_matches(" (deleted)").into())
             }
         }

@@ -46,7 +46,10 @@ pub(crate) enum Module {
     File(Arc<Tables>),
     Gone(Arc<str>),
     /// One process's JIT code. Offsets are from `base`.
-    Generated { base: u64, names: Arc<Mutex<PerfMap>> },
+    Generated {
+        base: u64,
+        names: Arc<Mutex<PerfMap>>,
+    },
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -77,7 +80,12 @@ impl Modules {
     }
 
     /// The location of an address in a mapping of a process, which is given by pid and serial.
-    pub fn locate(&mut self, (pid, serial): (u32, u64), mapping: &Mapping, address: u64) -> Option<Location> {
+    pub fn locate(
+        &mut self,
+        (pid, serial): (u32, u64),
+        mapping: &Mapping,
+        address: u64,
+    ) -> Option<Location> {
         let (key, offset) = place(serial, mapping, mapping.backing(), address)?;
         let notices = &self.notices;
         let make = || match mapping.backing() {
@@ -88,25 +96,42 @@ impl Modules {
                 names: Arc::new(Mutex::new(PerfMap::of(pid, notices.clone()))),
             },
         };
-        Some(Location(number(&mut self.all, &mut self.numbers, key, make)? | offset))
+        Some(Location(
+            number(&mut self.all, &mut self.numbers, key, make)? | offset,
+        ))
     }
 
     /// The location of a mapping's start, if its module has a number already.
     pub fn locate_known(&self, serial: u64, mapping: &Mapping) -> Option<Location> {
-        let (key, offset) = place(serial, mapping, mapping.backing_if_open()?, mapping.range.start)?;
+        let (key, offset) = place(
+            serial,
+            mapping,
+            mapping.backing_if_open()?,
+            mapping.range.start,
+        )?;
         let fits = mapping.range.end - mapping.range.start <= OFFSET_MASK - offset;
         fits.then_some(Location(self.numbers.get(&key)? | offset))
     }
 
     pub fn locate_in_file(&mut self, binary: &Arc<Binary>, offset: u64) -> Option<Location> {
         let make = || Module::File(Arc::new(Tables::new(binary.clone())));
-        let number = number(&mut self.all, &mut self.numbers, Key::File(binary.id()), make)?;
+        let number = number(
+            &mut self.all,
+            &mut self.numbers,
+            Key::File(binary.id()),
+            make,
+        )?;
         (offset <= OFFSET_MASK).then_some(Location(number | offset))
     }
 }
 
 /// Already shifted to its place in a location.
-fn number(all: &mut Vec<Module>, numbers: &mut FxHashMap<Key, u64>, key: Key, make: impl FnOnce() -> Module) -> Option<u64> {
+fn number(
+    all: &mut Vec<Module>,
+    numbers: &mut FxHashMap<Key, u64>,
+    key: Key,
+    make: impl FnOnce() -> Module,
+) -> Option<u64> {
     if let Some(number) = numbers.get(&key) {
         return Some(*number);
     }

@@ -84,7 +84,11 @@ impl Process {
     }
 
     fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &Mapping> {
-        let earlier = self.mappings.range(..range.end).rev().map(|(_, mapping)| mapping);
+        let earlier = self
+            .mappings
+            .range(..range.end)
+            .rev()
+            .map(|(_, mapping)| mapping);
         earlier.take_while(|mapping| mapping.range.end > range.start)
     }
 
@@ -93,7 +97,10 @@ impl Process {
         let replaced: Vec<_> = self.overlapping(&new.range).cloned().collect();
         for old in &replaced {
             self.mappings.remove(&old.range.start);
-            let rests = [old.range.start..new.range.start, new.range.end..old.range.end];
+            let rests = [
+                old.range.start..new.range.start,
+                new.range.end..old.range.end,
+            ];
             for rest in rests.into_iter().filter(|rest| !rest.is_empty()) {
                 self.mappings.insert(rest.start, old.part(rest));
             }
@@ -109,7 +116,9 @@ impl Processes {
             match step {
                 Step::Begin(mappings) => {
                     let process = self.begin(pid, nsecs, true);
-                    mappings.into_iter().for_each(|mapping| _ = process.insert(mapping));
+                    mappings
+                        .into_iter()
+                        .for_each(|mapping| _ = process.insert(mapping));
                 }
                 Step::Exec => _ = self.begin(pid, nsecs, true),
                 Step::Fork { parent } => {
@@ -136,7 +145,11 @@ impl Processes {
     /// The process that sent a snapshot.
     pub fn sender(&mut self, binaries: &Arc<Binaries>, snapshot: &abi::Snapshot) -> &mut Process {
         // The kernel ends a process's perf events when it runs a set-user-ID program.
-        if self.get(snapshot.pid).start_stack.is_some_and(|it| it != snapshot.start_stack) {
+        if self
+            .get(snapshot.pid)
+            .start_stack
+            .is_some_and(|it| it != snapshot.start_stack)
+        {
             self.begin(snapshot.pid, snapshot.nsecs, false);
         }
         let process = self.get(snapshot.pid);
@@ -151,15 +164,25 @@ impl Processes {
     pub fn as_of(&self, pid: u32, nsecs: u64) -> impl Iterator<Item = (u64, &Mapping)> {
         let first = self.retired.partition_point(|it| it.until <= nsecs);
         let retired = self.retired.range(first..).filter(move |it| it.pid == pid);
-        let live = self.live.get(&pid).into_iter();
-        let live = live.flat_map(|process| process.mappings().map(|it| (process.serial, it)));
-        let all = retired.map(|it| (it.serial, &it.mapping)).chain(live);
+        let all = retired
+            .map(|it| (it.serial, &it.mapping))
+            .chain(self.current(pid));
         all.filter(move |(_, mapping)| mapping.mapped_at().is_none_or(|at| at <= nsecs))
+    }
+
+    /// Likewise all that are remembered, the newest first.
+    pub fn latest(&self, pid: u32) -> impl Iterator<Item = (u64, &Mapping)> {
+        let retired = self.retired.iter().rev().filter(move |it| it.pid == pid);
+        self.current(pid)
+            .chain(retired.map(|it| (it.serial, &it.mapping)))
     }
 
     /// The processes that no longer exist, as pids and serials.
     pub fn find_dead(&self) -> Vec<(u32, u64)> {
-        let suspects = self.live.values().filter(|it| it.has_exited || !it.is_followed);
+        let suspects = self
+            .live
+            .values()
+            .filter(|it| it.has_exited || !it.is_followed);
         let dead = suspects.filter(|it| !mappings::exists(it.pid));
         dead.map(|it| (it.pid, it.serial)).collect()
     }
@@ -178,6 +201,11 @@ impl Processes {
     /// The published generations of the programs that have ended since the last call.
     pub fn take_dead_generations(&mut self) -> Vec<u64> {
         std::mem::take(&mut self.dead_generations)
+    }
+
+    fn current(&self, pid: u32) -> impl Iterator<Item = (u64, &Mapping)> {
+        let process = self.live.get(&pid).into_iter();
+        process.flat_map(|process| process.mappings().map(|it| (process.serial, it)))
     }
 
     fn get(&mut self, pid: u32) -> &mut Process {
@@ -200,16 +228,33 @@ impl Processes {
 
     fn end(&mut self, pid: u32, nsecs: u64) {
         if let Some(process) = self.live.remove(&pid) {
-            self.dead_generations.extend(process.published.map(|(generation, _)| generation));
+            self.dead_generations
+                .extend(process.published.map(|(generation, _)| generation));
             self.retire(pid, process.serial, nsecs, process.mappings.into_values());
         }
     }
 
-    fn retire(&mut self, pid: u32, serial: u64, until: u64, mappings: impl IntoIterator<Item = Mapping>) {
-        let (at, until) = (Instant::now(), until.max(self.retired.back().map_or(0, |it| it.until)));
-        let retired = |mapping| Retired { at, until, pid, serial, mapping };
+    fn retire(
+        &mut self,
+        pid: u32,
+        serial: u64,
+        until: u64,
+        mappings: impl IntoIterator<Item = Mapping>,
+    ) {
+        let (at, until) = (
+            Instant::now(),
+            until.max(self.retired.back().map_or(0, |it| it.until)),
+        );
+        let retired = |mapping| Retired {
+            at,
+            until,
+            pid,
+            serial,
+            mapping,
+        };
         self.retired.extend(mappings.into_iter().map(retired));
-        self.retired.drain(..self.retired.len().saturating_sub(MOST_RETIRED));
+        self.retired
+            .drain(..self.retired.len().saturating_sub(MOST_RETIRED));
     }
 }
 
@@ -239,7 +284,11 @@ mod tests {
 
     fn offset_at(processes: &Processes, pid: u32, nsecs: u64, address: u64) -> Option<u64> {
         let mut mappings = processes.as_of(pid, nsecs).map(|(_, mapping)| mapping);
-        Some(mappings.find(|it| it.range.contains(&address))?.offset_of(address))
+        Some(
+            mappings
+                .find(|it| it.range.contains(&address))?
+                .offset_of(address),
+        )
     }
 
     #[test]
@@ -254,7 +303,10 @@ mod tests {
     #[test]
     fn a_child_inherits_mappings_until_it_execs() {
         let mut processes = Processes::default();
-        let (fork, exec) = (update(2, 8, Step::Fork { parent: 7 }), update(4, 8, Step::Exec));
+        let (fork, exec) = (
+            update(2, 8, Step::Fork { parent: 7 }),
+            update(4, 8, Step::Exec),
+        );
         processes.apply(vec![map(1, 7, 100..400, 0), fork, exec]);
         assert_eq!(offset_at(&processes, 8, 3, 150), Some(50));
         assert_eq!(offset_at(&processes, 8, 5, 150), None);

@@ -1,8 +1,8 @@
 //! The two threads behind stacks: one reads the stack ring, and one follows mappings.
 
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
-use std::os::fd::AsFd;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -71,7 +71,9 @@ struct Follower {
 impl Collector {
     pub fn start(shared: &Arc<Shared>, runtime: Arc<Runtime>, notices: &Notices) -> Result<Self> {
         let generations = Generations::start(&runtime).inspect_err(|error| {
-            notices.warn(format!("stacks will be walked in user space, which is slower: {error}"));
+            notices.warn(format!(
+                "stacks will be walked in user space, which is slower: {error}"
+            ));
         });
         let publisher = generations.is_ok().then(|| Publisher::new(runtime.clone()));
         let mut finisher = Finisher::new(shared.clone(), publisher);
@@ -80,7 +82,9 @@ impl Collector {
         *lock(&shared.feed) = Some(Feed::new(shared.binaries.clone(), waiter.clone())?);
         let follower = Arc::new(Follower {
             shared: shared.clone(),
-            pump: Pump::spawn(&runtime, "stack_ring", move |record| _ = finisher.handle(record))?,
+            pump: Pump::spawn(&runtime, "stack_ring", move |record| {
+                _ = finisher.handle(record)
+            })?,
             runtime,
             waiter,
             bell,
@@ -131,7 +135,8 @@ impl Follower {
             self.run();
         };
         let thread = thread::Builder::new().name("mappings".into()).spawn(work);
-        let thread = thread.map_err(|error| tracelua_probes::Error::system("start a thread", error))?;
+        let thread =
+            thread.map_err(|error| tracelua_probes::Error::system("start a thread", error))?;
         // Else a host that traces itself could see the thread start.
         let _ = is_muted.recv();
         Ok(thread)

@@ -45,7 +45,10 @@ impl Finisher {
         let (id, trace) = match split::<u32>(record)?.0 {
             abi::RECORD_PIECE => {
                 let (piece, bytes) = split::<Piece>(record)?;
-                self.pieces.entry(piece.claim).or_default().put(piece.address, bytes);
+                self.pieces
+                    .entry(piece.claim)
+                    .or_default()
+                    .put(piece.address, bytes);
                 return Some(());
             }
             abi::RECORD_SNAPSHOT => {
@@ -74,10 +77,17 @@ impl Finisher {
             modules: &shared.modules,
         };
         let registers = Registers::from_pt_regs(Arch::HOST, &snapshot.regs);
-        let (mode, limit) = (Mode::from_code(snapshot.mode), Limit::from_code(snapshot.limit));
+        let (mode, limit) = (
+            Mode::from_code(snapshot.mode),
+            Limit::from_code(snapshot.limit),
+        );
         let mut walk = unwind::walk(Arch::HOST, registers, &mut world, mode, limit);
         // No record tells of code that `mremap` has moved.
-        if walk.ending == Ending::NotCode && world.process.consult_proc(&shared.binaries, snapshot.generation) {
+        if walk.ending == Ending::NotCode
+            && world
+                .process
+                .consult_proc(&shared.binaries, snapshot.generation)
+        {
             walk = unwind::walk(Arch::HOST, registers, &mut world, mode, limit);
         }
         let locate = |frame: &CodeAddress| {
@@ -88,7 +98,12 @@ impl Finisher {
         };
         let frames = walk.frames.iter().map_while(locate).collect();
         if let Some(publisher) = &self.publisher {
-            publisher.space(world.process, snapshot.generation, &lock(&shared.modules), &walk);
+            publisher.space(
+                world.process,
+                snapshot.generation,
+                &lock(&shared.modules),
+                &walk,
+            );
         }
         pieces.end_snapshot();
         UserTrace {
@@ -166,7 +181,9 @@ impl World for Copied<'_> {
         }
         let pairs = self.hijacks.as_chunks::<16>().0.iter();
         let mut pairs = pairs.map(|pair| bytemuck::pod_read_unaligned::<[u64; 2]>(pair));
-        pairs.find(|pair| pair[0] == frame).map_or(address, |pair| pair[1])
+        pairs
+            .find(|pair| pair[0] == frame)
+            .map_or(address, |pair| pair[1])
     }
 
     fn starts_after_return(&self) -> bool {

@@ -45,7 +45,9 @@ pub(super) struct KernelNamer {
 }
 
 fn starts_with_any(frame: &Frame, prefixes: &[&str]) -> bool {
-    prefixes.iter().any(|prefix| frame.name().starts_with(prefix))
+    prefixes
+        .iter()
+        .any(|prefix| frame.name().starts_with(prefix))
 }
 
 impl KernelNamer {
@@ -68,15 +70,20 @@ impl KernelNamer {
             .map(|(depth, &address)| self.frame(address, depth == 0 && starts_at_registers))
             .collect();
         if trace.origin != ORIGIN_SAMPLE {
-            let is_tracing = |frame: &Frame| frame.module() == "bpf" || starts_with_any(frame, TRACING);
+            let is_tracing =
+                |frame: &Frame| frame.module() == "bpf" || starts_with_any(frame, TRACING);
             // Programs have no names where `net.core.bpf_jit_kallsyms` is off.
-            let top = frames.iter().take_while(|it| is_tracing(it) || it.name().contains('+'));
+            let top = frames
+                .iter()
+                .take_while(|it| is_tracing(it) || it.name().contains('+'));
             let own = top.enumerate().filter(|(_, it)| is_tracing(it)).last();
             frames.drain(..own.map_or(0, |(depth, _)| depth + 1));
         }
         // At a function's entry its caller is not yet in the chain of frame pointers.
         if trace.link_register != 0
-            && frames.first().is_some_and(|top| top.offset() <= AARCH64_ENTRY_SIZE)
+            && frames
+                .first()
+                .is_some_and(|top| top.offset() <= AARCH64_ENTRY_SIZE)
             && trace.addresses.get(1) != Some(&trace.link_register)
         {
             frames.insert(1, self.frame(trace.link_register, false));
@@ -94,14 +101,20 @@ impl KernelNamer {
             let symbol = self.symbols.find(address.wrapping_sub(past));
             let symbol = symbol.as_ref();
             Frame::from(Facts {
-                name: symbol.map_or_else(|| format!("kernel+{address:#x}"), |it| it.name.to_string()),
+                name: symbol
+                    .map_or_else(|| format!("kernel+{address:#x}"), |it| it.name.to_string()),
                 offset: symbol.map(|it| it.offset + past),
                 address,
-                module: symbol.and_then(|it| it.module.clone()).unwrap_or("kernel".into()),
+                module: symbol
+                    .and_then(|it| it.module.clone())
+                    .unwrap_or("kernel".into()),
                 ..Facts::default()
             })
         };
-        self.named.entry((address, interrupted)).or_insert_with(make).clone()
+        self.named
+            .entry((address, interrupted))
+            .or_insert_with(make)
+            .clone()
     }
 }
 

@@ -27,11 +27,17 @@ impl Namer {
     }
 
     /// Innermost first. `module` is asked only for a location that is new.
-    pub fn frames(&mut self, location: Location, module: impl FnOnce() -> Option<Module>) -> &[Frame] {
+    pub fn frames(
+        &mut self,
+        location: Location,
+        module: impl FnOnce() -> Option<Module>,
+    ) -> &[Frame] {
         self.named.entry(location).or_insert_with(|| {
             let (offset, role) = (location.offset(), location.role());
             let facts = match module() {
-                Some(Module::File(tables)) => in_file(&mut self.symbolizer, tables.binary(), offset, role),
+                Some(Module::File(tables)) => {
+                    in_file(&mut self.symbolizer, tables.binary(), offset, role)
+                }
                 Some(Module::Gone(name)) => vec![unnamed(name, offset + past(role), None)],
                 Some(Module::Generated { base, names }) => {
                     let address = base + offset;
@@ -64,9 +70,17 @@ fn unnamed(module: Arc<str>, address: u64, function: Option<u64>) -> Facts {
     }
 }
 
-fn in_file(symbolizer: &mut Symbolizer, binary: &Arc<Binary>, offset: u64, role: Role) -> Vec<Facts> {
+fn in_file(
+    symbolizer: &mut Symbolizer,
+    binary: &Arc<Binary>,
+    offset: u64,
+    role: Role,
+) -> Vec<Facts> {
     let looked_up = binary.offset_to_address(offset).unwrap_or(offset);
-    let (module, address) = (Arc::<str>::from(binary.name()), looked_up.saturating_add(past(role)));
+    let (module, address) = (
+        Arc::<str>::from(binary.name()),
+        looked_up.saturating_add(past(role)),
+    );
     let blank = || Facts {
         place: Some((binary.clone(), offset)),
         ..unnamed(module.clone(), address, None)

@@ -22,13 +22,18 @@ fn slot(address: u64) -> usize {
 
 impl Pieces {
     pub fn put(&mut self, address: u64, bytes: &[u8]) {
-        let old = self.remembered.insert(slot(address), (address, bytes.into()));
-        self.displaced.extend(old.filter(|(old, _)| *old != address));
+        let old = self
+            .remembered
+            .insert(slot(address), (address, bytes.into()));
+        self.displaced
+            .extend(old.filter(|(old, _)| *old != address));
     }
 
     /// Only the snapshot's own ranges are up to date.
     pub fn word(&self, ranges: &[Range<u64>], address: u64) -> Option<u64> {
-        ranges.iter().find(|range| range.contains(&address) && address % 8 == 0)?;
+        ranges
+            .iter()
+            .find(|range| range.contains(&address) && address % 8 == 0)?;
         let offset = address as usize % PIECE_SIZE;
         let start = address - offset as u64;
         let bytes = match self.remembered.get(&slot(address)) {

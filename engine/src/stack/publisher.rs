@@ -50,7 +50,10 @@ impl Publisher {
                 ..location.role()
             };
             let key = location.with_role(role).0;
-            let _ = self.runtime.map("unwind_places").update(bytes_of(&key), bytes_of(&rule));
+            let _ = self
+                .runtime
+                .map("unwind_places")
+                .update(bytes_of(&key), bytes_of(&rule));
         }
     }
 
@@ -71,9 +74,15 @@ impl Publisher {
         });
         let mut entries: Vec<_> = entries.collect();
         if entries.len() > SPACE_MAPPINGS {
-            let earlier = process.published.as_ref().map_or(&[][..], |(_, entries)| entries);
+            let earlier = process
+                .published
+                .as_ref()
+                .map_or(&[][..], |(_, entries)| entries);
             entries.sort_by_cached_key(|entry| {
-                let is_used = walk.frames.iter().any(|it| (entry.start..entry.end).contains(&it.address));
+                let is_used = walk
+                    .frames
+                    .iter()
+                    .any(|it| (entry.start..entry.end).contains(&it.address));
                 (!is_used, !earlier.contains(entry))
             });
             entries.truncate(SPACE_MAPPINGS);
@@ -86,7 +95,9 @@ impl Publisher {
             _ => {}
         }
         let space = abi::Space::new(generation, &entries);
-        let is_taken = spaces.update(bytes_of(&generation), bytes_of(&space)).is_ok();
+        let is_taken = spaces
+            .update(bytes_of(&generation), bytes_of(&space))
+            .is_ok();
         process.published = is_taken.then_some((generation, entries));
     }
 
@@ -95,10 +106,16 @@ impl Publisher {
         let key = location.with_role(RETURN_ADDRESS).0 & !(BLOCK_SIZE - 1);
         if !self.blocks.contains_key(&key)
             && let Some(block) = tables.block_at(location.offset())
-            && self.runtime.map("unwind_blocks").update(bytes_of(&key), bytes_of(&block)).is_ok()
+            && self
+                .runtime
+                .map("unwind_blocks")
+                .update(bytes_of(&key), bytes_of(&block))
+                .is_ok()
         {
             self.blocks.insert(key, Box::new(block));
         }
-        self.blocks.get(&key).is_some_and(|block| block.rule_at(location.offset()) != 0)
+        self.blocks
+            .get(&key)
+            .is_some_and(|block| block.rule_at(location.offset()) != 0)
     }
 }

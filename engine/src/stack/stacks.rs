@@ -20,7 +20,10 @@ use crate::error::Result;
 use crate::host::Host;
 use crate::space::{Backing, Feed, Location, Mapping, Module};
 use crate::symbols::Symbolizer;
-use crate::unwind::{Ending, Limit, Role};
+use crate::unwind::{Ending, Limit, Mode, Role};
+
+/// Gives the stack of a sample of an outside guest.
+type GuestSample = Rc<dyn Fn(Mode, Limit) -> Stack>;
 
 pub(crate) struct Stacks {
     host: Rc<Host>,
@@ -35,6 +38,7 @@ pub(crate) struct Stacks {
     /// Ids that were asked for and are not known.
     forgotten: Cell<u64>,
     overflows: Cell<u64>,
+    guest_sample: RefCell<Option<GuestSample>>,
 }
 
 impl Stacks {
@@ -52,6 +56,7 @@ impl Stacks {
             by_trace: RefCell::default(),
             forgotten: Cell::new(0),
             overflows: Cell::new(0),
+            guest_sample: RefCell::default(),
         }));
         Ok(())
     }
@@ -69,7 +74,8 @@ impl Stacks {
         match &mut *self.collector.borrow_mut() {
             Some(collector) => collector.watch(scope),
             none => {
-                let collector = Collector::start(&self.shared, self.host.runtime()?, &self.host.notices)?;
+                let collector =
+                    Collector::start(&self.shared, self.host.runtime()?, &self.host.notices)?;
                 none.insert(collector).watch(scope)
             }
         }
@@ -92,7 +98,10 @@ impl Stacks {
 
     /// Has frames use the name by which a function was probed, of all its aliases.
     pub fn prefer(&self, binary: &Binary, address: u64, probed_name: &str) {
-        self.namer.borrow_mut().symbolizer.prefer(binary, address, probed_name);
+        self.namer
+            .borrow_mut()
+            .symbolizer
+            .prefer(binary, address, probed_name);
     }
 
     /// The files that were mapped since the last call, each with a process that did so.
@@ -111,7 +120,8 @@ impl Stacks {
             find()
         });
         let Some(stack) = trace.and_then(|trace| self.named(&trace)) else {
-            self.forgotten.set(self.forgotten.get() + u64::from(id != LOST_STACK));
+            self.forgotten
+                .set(self.forgotten.get() + u64::from(id != LOST_STACK));
             return self.intern(Vec::new(), Ending::Lost, Limit::DEFAULT);
         };
         if id & PROVISIONAL_STACK == 0 {
@@ -130,15 +140,41 @@ impl Stacks {
         self.interner.borrow_mut().intern(frames, ending, limit)
     }
 
+    /// The same stack under a lower limit.
+    pub fn cut(&self, stack: &Stack, limit: Limit) -> Stack {
+        match stack.frames().len() > limit.frames() {
+            true => self.intern(stack.frames().to_vec(), Ending::Limit, limit),
+            false => stack.clone(),
+        }
+    }
+
+    /// While one is set, `kstack` asks it instead of the event.
+    pub fn set_guest_sample(&self, sample: Option<GuestSample>) {
+        self.guest_sample.replace(sample);
+    }
+
+    pub fn guest_sample(&self) -> Option<GuestSample> {
+        self.guest_sample.borrow().clone()
+    }
+
     pub fn kernel_name(&self, address: u64) -> Option<String> {
         self.kernel.borrow().name(address)
     }
 
-    /// The function or variable that a process had at an address, at a time not long ago.
-    pub fn user_name(&self, pid: u32, nsecs: u64, address: u64) -> Option<String> {
+    /// The function or variable that a process had at an address, at a time not long ago,
+    /// or else when it last had something there.
+    pub fn user_name(&self, pid: u32, nsecs: Option<u64>, address: u64) -> Option<String> {
+        if nsecs.is_none() {
+            self.start(Scope::Family(pid)).ok()?;
+        }
+        let horizon = nsecs.unwrap_or_else(|| self.shared.with_feed(Feed::collect));
         self.flush();
-        let processes = self.shared.processes_as_of(nsecs);
-        let mappings = || processes.as_of(pid, nsecs);
+        let processes = self.shared.processes_as_of(horizon);
+        let known: Vec<_> = match nsecs {
+            Some(nsecs) => processes.as_of(pid, nsecs).collect(),
+            None => processes.latest(pid).collect(),
+        };
+        let mappings = || known.iter().copied();
         let Some((serial, mapping)) = mappings().find(|(_, it)| it.range.contains(&address)) else {
             return mappings().find_map(|(_, mapping)| variable_near(mapping, address));
         };
@@ -148,23 +184,41 @@ impl Stacks {
             interrupted: true,
             is_signal: false,
         };
-        Some(self.frames_at([location.with_role(role)]).last()?.name().into())
+        Some(
+            self.frames_at([location.with_role(role)])
+                .last()?
+                .name()
+                .into(),
+        )
     }
 
     pub fn losses(&self) -> Vec<String> {
         let runtime = self.host.runtime_if_made();
         let lost = runtime.map_or(0, |it| it.fixed_count(FixedCounter::LostStacks));
         let causes = [
-            (lost, "stacks were lost, because they came faster than they could be read"),
-            (self.forgotten.get(), "stacks were dropped, because millions more came before they were used"),
-            (self.overflows(), "times, records of mapped files were lost; some stacks are incomplete"),
+            (
+                lost,
+                "stacks were lost, because they came faster than they could be read",
+            ),
+            (
+                self.forgotten.get(),
+                "stacks were dropped, because millions more came before they were used",
+            ),
+            (
+                self.overflows(),
+                "times, records of mapped files were lost; some stacks are incomplete",
+            ),
         ];
         let causes = causes.into_iter().filter(|(count, _)| *count > 0);
-        causes.map(|(count, what)| format!("{count} {what}")).collect()
+        causes
+            .map(|(count, what)| format!("{count} {what}"))
+            .collect()
     }
 
     fn overflows(&self) -> u64 {
-        self.overflows.get().max(self.shared.with_feed(|feed| feed.overflows()))
+        self.overflows
+            .get()
+            .max(self.shared.with_feed(|feed| feed.overflows()))
     }
 
     fn flush(&self) {
@@ -197,7 +251,9 @@ impl Stacks {
                 self.intern(frames, ending, trace.limit)
             }
         };
-        self.by_trace.borrow_mut().insert(Arc::as_ptr(trace), stack.clone());
+        self.by_trace
+            .borrow_mut()
+            .insert(Arc::as_ptr(trace), stack.clone());
         Some(stack)
     }
 }
@@ -210,7 +266,12 @@ fn variable_near(mapping: &Mapping, address: u64) -> Option<String> {
     let offsets = mapping.offset..mapping.offset_of(mapping.range.end);
     let mut segments = binary.segments().iter();
     let code = segments.find(|it| it.executable && offsets.contains(&it.offset))?;
-    let in_file = code.address.wrapping_add(mapping.offset_of(address).wrapping_sub(code.offset));
-    binary.segments().iter().find(|it| in_file.wrapping_sub(it.address) < it.memory_size)?;
+    let in_file = code
+        .address
+        .wrapping_add(mapping.offset_of(address).wrapping_sub(code.offset));
+    binary
+        .segments()
+        .iter()
+        .find(|it| in_file.wrapping_sub(it.address) < it.memory_size)?;
     Some(Symbolizer::variable(binary, in_file)?.0)
 }

@@ -50,7 +50,11 @@ impl Traces {
             self.defined.entry(id).or_insert_with(|| Arc::new(trace));
             return;
         }
-        let trace = self.finished.get(&trace).cloned().unwrap_or_else(|| Arc::new(trace));
+        let trace = self
+            .finished
+            .get(&trace)
+            .cloned()
+            .unwrap_or_else(|| Arc::new(trace));
         self.finished.insert(trace.clone());
         if self.provisional.len() == PROVISIONAL_IDS {
             self.older_provisional = std::mem::take(&mut self.provisional);

@@ -115,7 +115,11 @@ fn stack_access(word: Word) -> Effect {
     let is_pair = word.is(0x3800_0000, 0x2800_0000);
     // Indexing: 1 moves SP after the access, 3 before it.
     let (indexing, immediate) = if is_pair {
-        let scale = if is_vector { word.field(30, 2) } else { word.field(31, 1) };
+        let scale = if is_vector {
+            word.field(30, 2)
+        } else {
+            word.field(31, 1)
+        };
         (word.field(23, 2), word.signed(15, 7) * (4 << scale))
     } else if word.is(0x3b20_0000, 0x3800_0000) {
         (word.field(10, 2), word.signed(12, 9))

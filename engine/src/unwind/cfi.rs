@@ -62,7 +62,8 @@ impl Cfi {
         let is_usual = |header: &Section| {
             let count = header.data.get(8..).and_then(<[u8]>::first_chunk);
             let count = count.map(|count| u32::from_le_bytes(*count) as usize);
-            header.data.starts_with(&USUAL_INDEX) && count.is_some_and(|count| count <= (header.data.len() - 12) / 8)
+            header.data.starts_with(&USUAL_INDEX)
+                && count.is_some_and(|count| count <= (header.data.len() - 12) / 8)
         };
         Self::new(arch, section, false, header.filter(is_usual))
     }
@@ -101,7 +102,9 @@ impl Cfi {
     pub fn entries_in(&self, range: Range<u64>) -> impl Iterator<Item = Entry<'_>> {
         let first = self.count_up_to(range.start).saturating_sub(1);
         let positions = first..self.count_up_to(range.end.saturating_sub(1));
-        positions.take(range.count() + 1).filter_map(|position| self.entry(position))
+        positions
+            .take(range.count() + 1)
+            .filter_map(|position| self.entry(position))
     }
 
     fn bases(&self) -> BaseAddresses {
@@ -131,7 +134,8 @@ impl Cfi {
         match &self.index {
             Index::Own(index) => index.get(position).copied(),
             Index::Linker(header) => {
-                let [start, entry] = Self::linker_pair(header, Self::linker_table(header).get(position)?);
+                let [start, entry] =
+                    Self::linker_pair(header, Self::linker_table(header).get(position)?);
                 Some((start, entry.checked_sub(self.section.address)? as usize))
             }
         }
@@ -143,7 +147,9 @@ impl Cfi {
             section.fde_from_offset(&self.bases(), offset.into(), UnwindSection::cie_from_offset)
         });
         let fde = fde.ok().filter(|fde| fde.initial_address() == start)?;
-        let next = self.listed(position + 1).map_or(u64::MAX, |(start, _)| start);
+        let next = self
+            .listed(position + 1)
+            .map_or(u64::MAX, |(start, _)| start);
         Some(Entry {
             range: start..fde.end_address().min(next),
             cfi: self,
@@ -185,7 +191,8 @@ impl Entry<'_> {
             while let Ok(Some(row)) = table.next_row()
                 && row.start_address() < wanted.end
             {
-                let range = row.start_address().max(wanted.start)..row.end_address().min(wanted.end);
+                let range =
+                    row.start_address().max(wanted.start)..row.end_address().min(wanted.end);
                 if !range.is_empty() {
                     visit(range, Row::new(row, self.fde.cie(), &self.cfi.section.data));
                 }
@@ -195,7 +202,9 @@ impl Entry<'_> {
 
     pub fn row_at(&self, address: u64) -> Option<Row> {
         let mut found = None;
-        self.rows(address..address.saturating_add(1), |_, row| found = Some(row));
+        self.rows(address..address.saturating_add(1), |_, row| {
+            found = Some(row)
+        });
         found
     }
 }

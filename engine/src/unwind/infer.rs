@@ -30,7 +30,9 @@ pub(super) fn go_ending(binary: &Binary, address: u64) -> Option<Ending> {
     let name = binary.function_at(address)?.name.strip_prefix("runtime.")?;
     match name.strip_suffix(".abi0").unwrap_or(name) {
         name if GO_BEGINNINGS.contains(&name) => Some(Ending::Complete),
-        name => GO_SWITCHES.contains(&name).then_some(Ending::SwitchedStacks),
+        name => GO_SWITCHES
+            .contains(&name)
+            .then_some(Ending::SwitchedStacks),
     }
 }
 
@@ -48,7 +50,11 @@ pub(super) fn is_signal_return(binary: &Binary, arch: Arch, ip: u64, interrupted
 /// For an address in a file that no table covers.
 pub(super) fn in_file(binary: &Binary, arch: Arch, address: u64, interrupted: bool) -> Rule {
     let function = binary.function_at(address);
-    let is_first_in = |name| binary.section_range(name).is_some_and(|it| it.start == address);
+    let is_first_in = |name| {
+        binary
+            .section_range(name)
+            .is_some_and(|it| it.start == address)
+    };
     let is_entry = function.is_some_and(|it| it.address == address && !it.name.contains(".cold"))
         || is_first_in(".init")
         || is_first_in(".fini");
@@ -91,14 +97,23 @@ fn with_frame_pointer(ahead: &Findings) -> Rule {
 }
 
 fn unknown(ahead: &Findings) -> Rule {
-    let exact = ahead.by_return.or(ahead.by_frame.filter(|_| ahead.has_prologue));
+    let exact = ahead
+        .by_return
+        .or(ahead.by_frame.filter(|_| ahead.has_prologue));
     exact.unwrap_or(Rule::chain(Trust::Doubtful))
 }
 
 fn explore_file(binary: &Binary, arch: Arch, address: u64) -> Findings {
     let holds = |start: u64, size: u64| address.wrapping_sub(start) < size;
-    let segment = binary.segments().iter().find(|it| holds(it.address, it.file_size));
-    let start = address.saturating_sub(REACH).max(segment.map_or(address, |it| it.address));
-    let code = binary.bytes_at(start, 2 * REACH as usize).unwrap_or_default();
+    let segment = binary
+        .segments()
+        .iter()
+        .find(|it| holds(it.address, it.file_size));
+    let start = address
+        .saturating_sub(REACH)
+        .max(segment.map_or(address, |it| it.address));
+    let code = binary
+        .bytes_at(start, 2 * REACH as usize)
+        .unwrap_or_default();
     explore(arch, &code, start, address)
 }

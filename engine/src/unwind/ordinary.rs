@@ -31,7 +31,9 @@ pub(super) fn suits(arch: Arch, rule: Rule, row: &Row) -> bool {
     let is_usual = match (rule.base, arch) {
         (Base::Fp, _) => is_frame_record,
         (Base::Sp, Arch::X86_64) => rule.return_depth == 8,
-        (Base::Sp, Arch::Aarch64) => rule.offset % 16 == 0 && (rule.return_depth != 0 || rule.fp_depth == 0),
+        (Base::Sp, Arch::Aarch64) => {
+            rule.offset % 16 == 0 && (rule.return_depth != 0 || rule.fp_depth == 0)
+        }
         _ => false,
     };
     is_small && is_usual && !(arch == Arch::Aarch64 && row.has_rule_for(RA_SIGN_STATE))
@@ -40,7 +42,8 @@ pub(super) fn suits(arch: Arch, rule: Rule, row: &Row) -> bool {
 impl Hopper {
     pub fn new(arch: Arch, eh_frame: &Cfi) -> Option<Self> {
         let index = eh_frame.linker_index()?;
-        let range = |it: &Section| Some(it.address..it.address.saturating_add(it.data.len() as u64));
+        let range =
+            |it: &Section| Some(it.address..it.address.saturating_add(it.data.len() as u64));
         let sections = ExplicitModuleSectionInfo {
             eh_frame_svma: range(&eh_frame.section),
             eh_frame: Some(eh_frame.section.data.clone()),

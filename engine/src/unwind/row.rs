@@ -1,8 +1,8 @@
 //! One row of an unwind table: evaluated in full, or reduced to a compact rule.
 
 use gimli::{
-    CfaRule, CommonInformationEntry, Encoding, EvaluationResult, Expression, LittleEndian, Location,
-    Operation, Piece, Reader, RegisterRule, UnwindExpression, UnwindTableRow, Value,
+    CfaRule, CommonInformationEntry, Encoding, EvaluationResult, Expression, LittleEndian,
+    Location, Operation, Piece, Reader, RegisterRule, UnwindExpression, UnwindTableRow, Value,
 };
 
 use super::arch::Arch;
@@ -26,10 +26,17 @@ pub(super) struct Row {
 }
 
 impl Row {
-    pub fn new(row: &UnwindTableRow<usize>, cie: &CommonInformationEntry<Slice>, section: &Bytes) -> Self {
+    pub fn new(
+        row: &UnwindTableRow<usize>,
+        cie: &CommonInformationEntry<Slice>,
+        section: &Bytes,
+    ) -> Self {
         Self {
             cfa: row.cfa().clone(),
-            registers: row.registers().map(|(number, rule)| (number.0, rule.clone())).collect(),
+            registers: row
+                .registers()
+                .map(|(number, rule)| (number.0, rule.clone()))
+                .collect(),
             return_address: cie.return_address_register().0,
             is_signal_frame: cie.is_signal_trampoline(),
             encoding: cie.encoding(),
@@ -43,7 +50,9 @@ impl Row {
 
     fn rule_of(&self, number: u16) -> Option<&RegisterRule<usize>> {
         let found = self.registers.iter().find(|(it, _)| *it == number);
-        found.map(|(_, rule)| rule).filter(|rule| **rule != RegisterRule::SameValue)
+        found
+            .map(|(_, rule)| rule)
+            .filter(|rule| **rule != RegisterRule::SameValue)
     }
 
     fn bytes(&self, expression: &UnwindExpression<usize>) -> &[u8] {
@@ -64,13 +73,19 @@ impl Row {
         }
         if self.is_signal_frame
             || self.return_address != arch.conventions().return_address
-            || self.rule_of(sp).is_some_and(|rule| *rule != RegisterRule::ValOffset(0))
+            || self
+                .rule_of(sp)
+                .is_some_and(|rule| *rule != RegisterRule::ValOffset(0))
         {
             return None;
         }
         let (base, offset) = match &self.cfa {
-            CfaRule::RegisterAndOffset { register, offset } if register.0 == sp => (Base::Sp, *offset),
-            CfaRule::RegisterAndOffset { register, offset } if register.0 == fp => (Base::Fp, *offset),
+            CfaRule::RegisterAndOffset { register, offset } if register.0 == sp => {
+                (Base::Sp, *offset)
+            }
+            CfaRule::RegisterAndOffset { register, offset } if register.0 == fp => {
+                (Base::Fp, *offset)
+            }
             CfaRule::RegisterAndOffset { .. } => return None,
             CfaRule::Expression(expression) => match self.register_plus(expression)? {
                 (register, offset, b"\x06\x23\x08") if register == sp => (Base::ViaSp, offset),
@@ -100,7 +115,11 @@ impl Row {
             return None;
         };
         let (before, after) = PLT_EXPRESSION;
-        let &[literal @ 0x30..=0x3f] = self.bytes(expression).strip_prefix(before)?.strip_suffix(after)? else {
+        let &[literal @ 0x30..=0x3f] = self
+            .bytes(expression)
+            .strip_prefix(before)?
+            .strip_suffix(after)?
+        else {
             return None;
         };
         let has_pushed = address % 16 >= u64::from(literal - 0x30);
@@ -115,7 +134,9 @@ impl Row {
     fn register_plus(&self, expression: &UnwindExpression<usize>) -> Option<(u16, i64, &[u8])> {
         let mut bytes = Slice::new(self.bytes(expression), LittleEndian);
         match Operation::parse(&mut bytes, self.encoding).ok()? {
-            Operation::RegisterOffset { register, offset, .. } => Some((register.0, offset, bytes.slice())),
+            Operation::RegisterOffset {
+                register, offset, ..
+            } => Some((register.0, offset, bytes.slice())),
             _ => None,
         }
     }
@@ -125,14 +146,17 @@ impl Row {
         let sp = at.arch.conventions().sp;
         let cfa = match &self.cfa {
             _ if at.sp_is_bound => None,
-            CfaRule::RegisterAndOffset { register, offset } => {
-                at.registers.get(register.0).map(|base| base.wrapping_add_signed(*offset))
-            }
+            CfaRule::RegisterAndOffset { register, offset } => at
+                .registers
+                .get(register.0)
+                .map(|base| base.wrapping_add_signed(*offset)),
             CfaRule::Expression(expression) => self.evaluate(expression, None, at, memory),
         };
         let cfa = cfa.ok_or(Ending::BadTables)?;
         let return_address = match self.rule_of(self.return_address) {
-            Some(rule) => self.value(rule, cfa, at, memory).ok_or(Ending::Unreadable)?,
+            Some(rule) => self
+                .value(rule, cfa, at, memory)
+                .ok_or(Ending::Unreadable)?,
             None => {
                 let link = at.registers.get(self.return_address);
                 link.filter(|_| at.interrupted).ok_or(Ending::BadTables)?
@@ -150,15 +174,30 @@ impl Row {
     }
 
     /// Sets the caller's registers that are `wanted`.
-    pub fn restore(&self, wanted: impl Fn(u16) -> bool, cfa: u64, at: &Cursor, caller: &mut Cursor, memory: &mut Memory) {
+    pub fn restore(
+        &self,
+        wanted: impl Fn(u16) -> bool,
+        cfa: u64,
+        at: &Cursor,
+        caller: &mut Cursor,
+        memory: &mut Memory,
+    ) {
         for (number, rule) in &self.registers {
             if *rule != RegisterRule::SameValue && wanted(*number) {
-                caller.registers.set(*number, self.value(rule, cfa, at, memory));
+                caller
+                    .registers
+                    .set(*number, self.value(rule, cfa, at, memory));
             }
         }
     }
 
-    fn value(&self, rule: &RegisterRule<usize>, cfa: u64, at: &Cursor, memory: &mut Memory) -> Option<u64> {
+    fn value(
+        &self,
+        rule: &RegisterRule<usize>,
+        cfa: u64,
+        at: &Cursor,
+        memory: &mut Memory,
+    ) -> Option<u64> {
         match rule {
             RegisterRule::Offset(offset) => memory(cfa.wrapping_add_signed(*offset)),
             RegisterRule::ValOffset(offset) => Some(cfa.wrapping_add_signed(*offset)),
@@ -172,7 +211,13 @@ impl Row {
         }
     }
 
-    fn evaluate(&self, expression: &UnwindExpression<usize>, cfa: Option<u64>, at: &Cursor, memory: &mut Memory) -> Option<u64> {
+    fn evaluate(
+        &self,
+        expression: &UnwindExpression<usize>,
+        cfa: Option<u64>,
+        at: &Cursor,
+        memory: &mut Memory,
+    ) -> Option<u64> {
         let bytes = Slice::new(self.bytes(expression), LittleEndian);
         if bytes.is_empty() {
             return None;
@@ -186,7 +231,11 @@ impl Row {
         loop {
             state = match state.ok()? {
                 EvaluationResult::Complete => break,
-                EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
+                EvaluationResult::RequiresMemory {
+                    address,
+                    size: size @ 1..=8,
+                    ..
+                } => {
                     let word = memory(address)? & (u64::MAX >> (64 - 8 * size));
                     evaluation.resume_with_memory(Value::Generic(word))
                 }
@@ -201,7 +250,12 @@ impl Row {
             };
         }
         match evaluation.as_result() {
-            [Piece { location: Location::Address { address }, .. }] => Some(*address),
+            [
+                Piece {
+                    location: Location::Address { address },
+                    ..
+                },
+            ] => Some(*address),
             _ => None,
         }
     }

@@ -164,7 +164,12 @@ impl Rule {
     }
 
     /// The caller's frame, or why the walk ends.
-    pub(super) fn apply(self, at: &Cursor, mode: Mode, memory: &mut Memory) -> Result<Cursor, Ending> {
+    pub(super) fn apply(
+        self,
+        at: &Cursor,
+        mode: Mode,
+        memory: &mut Memory,
+    ) -> Result<Cursor, Ending> {
         let conventions = at.arch.conventions();
         let is_inferred = matches!(self.trust, Trust::Inferred | Trust::Doubtful);
         if (is_inferred && mode == Mode::Dwarf)
@@ -210,7 +215,8 @@ impl Rule {
         if let Some(address) = fp_address {
             caller.registers.set(conventions.fp, Some(word(address)?));
         }
-        caller.sp_is_bound = at.arch == Arch::Aarch64 && matches!(self.base, Base::Chain | Base::Link);
+        caller.sp_is_bound =
+            at.arch == Arch::Aarch64 && matches!(self.base, Base::Chain | Base::Link);
         match caller.registers.ip {
             0 if is_inferred => Err(Ending::NoFramePointer),
             0 => Err(Ending::Complete),
@@ -279,7 +285,11 @@ mod tests {
 
     /// The caller's IP, SP and FP.
     fn apply(rule: Rule, at: Cursor, mode: Mode, stack: &[u64]) -> Result<[u64; 3], Ending> {
-        let mut memory = |address: u64| stack.get(address.checked_sub(BOTTOM)? as usize / 8).copied();
+        let mut memory = |address: u64| {
+            stack
+                .get(address.checked_sub(BOTTOM)? as usize / 8)
+                .copied()
+        };
         let caller = rule.apply(&at, mode, &mut memory)?;
         Ok([caller.registers.ip, caller.sp(), caller.fp()])
     }
@@ -289,9 +299,18 @@ mod tests {
         let at = cursor(Arch::X86_64, 7, false);
         let pushed = rule(Base::Sp, 24, 8, 16);
         let stack = [1, 0x2000, 0x500];
-        assert_eq!(apply(pushed, at, Mode::Auto, &stack), Ok([0x500, 0x1018, 0x2000]));
-        assert_eq!(apply(pushed, at, Mode::FramePointer, &stack), Err(Ending::NoFramePointer));
-        assert_eq!(apply(pushed, at, Mode::Auto, &stack[..2]), Err(Ending::Unreadable));
+        assert_eq!(
+            apply(pushed, at, Mode::Auto, &stack),
+            Ok([0x500, 0x1018, 0x2000])
+        );
+        assert_eq!(
+            apply(pushed, at, Mode::FramePointer, &stack),
+            Err(Ending::NoFramePointer)
+        );
+        assert_eq!(
+            apply(pushed, at, Mode::Auto, &stack[..2]),
+            Err(Ending::Unreadable)
+        );
     }
 
     #[test]
@@ -317,8 +336,14 @@ mod tests {
             apply(Rule::chain(trust), at, mode, &[0x2000, 0x500]).is_ok()
         };
         let modes = [Mode::Dwarf, Mode::Auto, Mode::FramePointer];
-        assert_eq!(modes.map(|mode| walks(Trust::Inferred, mode)), [false, true, true]);
-        assert_eq!(modes.map(|mode| walks(Trust::Doubtful, mode)), [false, false, true]);
+        assert_eq!(
+            modes.map(|mode| walks(Trust::Inferred, mode)),
+            [false, true, true]
+        );
+        assert_eq!(
+            modes.map(|mode| walks(Trust::Doubtful, mode)),
+            [false, false, true]
+        );
     }
 
     #[test]
@@ -326,7 +351,10 @@ mod tests {
         let mut at = cursor(Arch::Aarch64, 0x2000, true);
         at.registers.set(30, Some(0x0042_0000_0000_0500));
         let leaf = rule(Base::Sp, 0, 0, 0);
-        assert_eq!(apply(leaf, at, Mode::Auto, &[]), Ok([0x500, BOTTOM, 0x2000]));
+        assert_eq!(
+            apply(leaf, at, Mode::Auto, &[]),
+            Ok([0x500, BOTTOM, 0x2000])
+        );
         at.interrupted = false;
         assert!(apply(rule(Base::Sp, 16, 0, 0), at, Mode::Auto, &[]).is_err());
     }
@@ -336,14 +364,25 @@ mod tests {
         let mut stack = [0; 22];
         (stack[15], stack[20], stack[21]) = (0x9100, 0x9000, 0x500);
         let at = cursor(Arch::X86_64, 0, false);
-        assert_eq!(apply(Rule::SIGNAL, at, Mode::Dwarf, &stack), Ok([0x500, 0x9000, 0x9100]));
+        assert_eq!(
+            apply(Rule::SIGNAL, at, Mode::Dwarf, &stack),
+            Ok([0x500, 0x9000, 0x9100])
+        );
     }
 
     #[test]
     fn a_rule_is_packed_whole_or_not_at_all() {
-        assert_eq!(rule(Base::Sp, 24, 8, 16).pack(), Some(1 | 1 << 7 | 1 << 14 | 3 << 31));
-        assert_eq!(rule(Base::ViaFp, -8, 8, 0).pack().unwrap() >> 31, (1 << 22) - 1);
-        for (offset, return_depth, fp_depth) in [(12, 8, 0), (1 << 24, 8, 0), (16, -8, 0), (16, 8, 8)] {
+        assert_eq!(
+            rule(Base::Sp, 24, 8, 16).pack(),
+            Some(1 | 1 << 7 | 1 << 14 | 3 << 31)
+        );
+        assert_eq!(
+            rule(Base::ViaFp, -8, 8, 0).pack().unwrap() >> 31,
+            (1 << 22) - 1
+        );
+        for (offset, return_depth, fp_depth) in
+            [(12, 8, 0), (1 << 24, 8, 0), (16, -8, 0), (16, 8, 8)]
+        {
             assert_eq!(rule(Base::Sp, offset, return_depth, fp_depth).pack(), None);
         }
     }

@@ -81,11 +81,19 @@ impl Tables {
         let address = self.binary.offset_to_address(offset)?;
         let (cfi, _, is_go) = self.entry_at(address)?;
         let holds = |start: u64, size: u64| address.wrapping_sub(start) < size;
-        let segment = self.binary.segments().iter().find(|it| holds(it.address, it.file_size))?;
+        let segment = self
+            .binary
+            .segments()
+            .iter()
+            .find(|it| holds(it.address, it.file_size))?;
         // Below zero where a segment starts within the file's first block, hence the wrapping.
         let origin = address.wrapping_sub(offset % BLOCK_SIZE);
-        let start = address.saturating_sub(offset % BLOCK_SIZE).max(segment.address);
-        let end = origin.wrapping_add(BLOCK_SIZE).min(segment.address.saturating_add(segment.file_size));
+        let start = address
+            .saturating_sub(offset % BLOCK_SIZE)
+            .max(segment.address);
+        let end = origin
+            .wrapping_add(BLOCK_SIZE)
+            .min(segment.address.saturating_add(segment.file_size));
 
         let mut rows = vec![(0, 0)];
         let mut add = |address: u64, rule: u64| {
@@ -116,7 +124,8 @@ impl Tables {
             steps.clear();
         }
         let step = steps.entry((address, interrupted));
-        step.or_insert_with(|| Arc::new(self.work_out(address, interrupted))).clone()
+        step.or_insert_with(|| Arc::new(self.work_out(address, interrupted)))
+            .clone()
     }
 
     pub(super) fn hopper(&self) -> Option<&Mutex<Hopper>> {
@@ -126,12 +135,18 @@ impl Tables {
 
     fn work_out(&self, address: u64, interrupted: bool) -> Step {
         let (binary, arch) = (&*self.binary, self.arch);
-        if let Some(ending) = binary.is_go().then(|| infer::go_ending(binary, address)).flatten() {
+        if let Some(ending) = binary
+            .is_go()
+            .then(|| infer::go_ending(binary, address))
+            .flatten()
+        {
             return Step::Compact(Rule::stop(ending), None);
         }
         let found = self.entry_at(address);
         let ip = address.wrapping_add(u64::from(!interrupted));
-        if found.as_ref().is_none_or(|(_, entry, _)| entry.is_signal_frame())
+        if found
+            .as_ref()
+            .is_none_or(|(_, entry, _)| entry.is_signal_frame())
             && infer::is_signal_return(binary, arch, ip, interrupted)
         {
             return Step::Compact(Rule::SIGNAL, None);
@@ -164,13 +179,22 @@ impl Tables {
     fn eh_frame(&self) -> Option<&Cfi> {
         let read = || {
             let section = self.binary.section(".eh_frame")?;
-            Some(Cfi::eh_frame(self.arch, section, self.binary.section(".eh_frame_hdr")))
+            Some(Cfi::eh_frame(
+                self.arch,
+                section,
+                self.binary.section(".eh_frame_hdr"),
+            ))
         };
         self.eh_frame.get_or_init(read).as_ref()
     }
 
     fn debug_frame(&self) -> Option<&Cfi> {
-        let read = || Some(Cfi::debug_frame(self.arch, self.binary.debug_section(".debug_frame")?));
+        let read = || {
+            Some(Cfi::debug_frame(
+                self.arch,
+                self.binary.debug_section(".debug_frame")?,
+            ))
+        };
         self.debug_frame.get_or_init(read).as_ref()
     }
 }

@@ -65,7 +65,13 @@ pub(crate) struct Walk {
     pub ending: Ending,
 }
 
-pub(crate) fn walk(arch: Arch, registers: Registers, world: &mut impl World, mode: Mode, limit: Limit) -> Walk {
+pub(crate) fn walk(
+    arch: Arch,
+    registers: Registers,
+    world: &mut impl World,
+    mode: Mode,
+    limit: Limit,
+) -> Walk {
     let start = Cursor {
         arch,
         registers,
@@ -102,11 +108,20 @@ fn walk_ordinary(mut at: Cursor, world: &mut impl World, limit: Limit) -> Option
         };
         frames.push(frame);
         match *tables.step(address, at.interrupted) {
-            Step::Compact(Rule { base: Base::Stop(ending), .. }, _) => break ending,
+            Step::Compact(
+                Rule {
+                    base: Base::Stop(ending),
+                    ..
+                },
+                _,
+            ) => break ending,
             Step::Ordinary(rule, _) if at.interrupted || rule.return_depth != 0 => {}
             _ => return None,
         }
-        let mut hopper = tables.hopper()?.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut hopper = tables
+            .hopper()?
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         at = hopper.step(address, &at, &mut |address| world.word(address))?;
         at.registers.ip = return_address(&at, world);
     };
@@ -129,7 +144,9 @@ fn walk_in_full(mut at: Cursor, world: &mut impl World, mode: Mode, limit: Limit
             Err(Ending::Complete) if may_have_skipped => break Ending::MayHaveSkipped,
             Err(ending) => break ending,
         }
-        may_have_skipped |= step.rule().is_some_and(|rule| rule.trust == Trust::Doubtful);
+        may_have_skipped |= step
+            .rule()
+            .is_some_and(|rule| rule.trust == Trust::Doubtful);
         at.registers.ip = return_address(&at, world);
     };
     Walk { frames, ending }
@@ -174,7 +191,9 @@ fn leave(step: &Step, at: &Cursor, mode: Mode, world: &mut impl World) -> Result
         Some(row) => row.restore(is_other, caller.sp(), at, &mut caller, memory),
         None if caller.interrupted => {}
         // Without a table there is no telling where the frame has saved them.
-        None => (0..32).filter(|&it| is_other(it)).for_each(|it| caller.registers.set(it, None)),
+        None => (0..32)
+            .filter(|&it| is_other(it))
+            .for_each(|it| caller.registers.set(it, None)),
     }
     Ok(caller)
 }

@@ -79,7 +79,9 @@ fn effect_on_frame(it: &iced_x86::Instruction) -> Effect {
 fn writes_frame_registers(it: &iced_x86::Instruction) -> bool {
     let mut factory = InstructionInfoFactory::new();
     factory.info(it).used_registers().iter().any(|used| {
-        matches!(used.register().full_register(), Register::RSP | Register::RBP)
-            && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+        matches!(
+            used.register().full_register(),
+            Register::RSP | Register::RBP
+        ) && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
     })
 }

@@ -112,7 +112,9 @@ impl Block {
 
     /// The rule that the kernel finds for a file offset, or zero.
     pub fn rule_at(&self, offset: u64) -> u64 {
-        let count = self.0.partition_point(|row| row >> RULE_BITS <= offset % BLOCK_SIZE);
+        let count = self
+            .0
+            .partition_point(|row| row >> RULE_BITS <= offset % BLOCK_SIZE);
         self.0[count.saturating_sub(1)] & ((1 << RULE_BITS) - 1)
     }
 }

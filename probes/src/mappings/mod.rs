@@ -18,7 +18,9 @@ pub struct Generations {
 
 impl Generations {
     pub fn start(runtime: &Runtime) -> Result<Self> {
-        let _link = runtime.load_support("tl_watch_spaces")?.attach_by_section()?;
+        let _link = runtime
+            .load_support("tl_watch_spaces")?
+            .attach_by_section()?;
         Ok(Self { _link })
     }
 }

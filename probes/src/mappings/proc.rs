@@ -26,7 +26,9 @@ pub(super) fn family(root: u32) -> Vec<u32> {
     let mut family = vec![root];
     let mut next = 0;
     while let Some(&pid) = family.get(next).filter(|_| next <= parents.len()) {
-        let children = parents.iter().filter(|(_, parent)| *parent == u64::from(pid));
+        let children = parents
+            .iter()
+            .filter(|(_, parent)| *parent == u64::from(pid));
         family.extend(children.map(|(child, _)| *child));
         next += 1;
     }
@@ -35,9 +37,15 @@ pub(super) fn family(root: u32) -> Vec<u32> {
 
 /// The executable mappings.
 pub fn current_mappings(pid: u32) -> Vec<Mapped> {
-    let read = |folder: String| fs::read(folder + "/maps").ok().filter(|maps| !maps.is_empty());
+    let read = |folder: String| {
+        fs::read(folder + "/maps")
+            .ok()
+            .filter(|maps| !maps.is_empty())
+    };
     let maps = from_live_thread(pid, read).unwrap_or_default();
-    maps.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
+    maps.split(|&byte| byte == b'\n')
+        .filter_map(parse_line)
+        .collect()
 }
 
 /// Differs, as a rule, after each exec.
@@ -55,7 +63,9 @@ fn from_live_thread<T>(pid: u32, read: impl Fn(String) -> Option<T>) -> Option<T
 
 fn numbered_entries(folder: &str) -> Vec<u32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 /// Fields are numbered as in proc(5). The second is a name, which may hold anything.
@@ -90,9 +100,17 @@ mod tests {
     #[test]
     fn only_executable_lines_count_and_paths_keep_their_spaces() {
         let mapped = parse_line(b"1000-3000 r-xp 00002000 fe:01 77     /opt/my app").unwrap();
-        assert_eq!((mapped.range, mapped.offset, mapped.inode), (0x1000..0x3000, 0x2000, 77));
+        assert_eq!(
+            (mapped.range, mapped.offset, mapped.inode),
+            (0x1000..0x3000, 0x2000, 77)
+        );
         assert_eq!(mapped.path.to_str(), Some("/opt/my app"));
-        assert_eq!(parse_line(b"1000-3000 rwxp 00000000 00:00 0 ").unwrap().inode, 0);
+        assert_eq!(
+            parse_line(b"1000-3000 rwxp 00000000 00:00 0 ")
+                .unwrap()
+                .inode,
+            0
+        );
         assert_eq!(parse_line(b"1000-3000 rw-p 00000000 00:00 0"), None);
     }
 }

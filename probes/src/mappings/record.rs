@@ -21,7 +21,9 @@ pub struct Record {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Map(Mapped),
-    Fork { parent: u32 },
+    Fork {
+        parent: u32,
+    },
     Exec,
     /// The process's first thread has ended. Others may live on.
     Exit,
@@ -42,7 +44,9 @@ pub struct Mapped {
 }
 
 fn field<T: Pod>(bytes: &[u8], at: usize) -> Option<T> {
-    Some(bytemuck::pod_read_unaligned(bytes.get(at..at + size_of::<T>())?))
+    Some(bytemuck::pod_read_unaligned(
+        bytes.get(at..at + size_of::<T>())?,
+    ))
 }
 
 impl Record {
@@ -64,7 +68,9 @@ impl Record {
                 })
             }
             PERF_RECORD_COMM if field::<u16>(bytes, 4)? & MISC_COMM_EXEC != 0 => Change::Exec,
-            PERF_RECORD_FORK if number(16)? == pid => Change::Fork { parent: number(12)? },
+            PERF_RECORD_FORK if number(16)? == pid => Change::Fork {
+                parent: number(12)?,
+            },
             PERF_RECORD_EXIT if number(16)? == pid => Change::Exit,
             _ => return None,
         };

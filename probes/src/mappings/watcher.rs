@@ -97,7 +97,8 @@ impl Watcher {
             };
             let bytes = parts.concat();
             tail.store(end, Ordering::SeqCst);
-            let was_full = (head.load(Ordering::SeqCst) - start) as usize > RING_SIZE - LARGEST_RECORD;
+            let was_full =
+                (head.load(Ordering::SeqCst) - start) as usize > RING_SIZE - LARGEST_RECORD;
 
             let (mut rest, mut nsecs) = (&bytes[..], 0);
             while let Some(&[.., low, high]) = rest.first_chunk::<8>()
@@ -111,7 +112,11 @@ impl Watcher {
             // The kernel's own notice of a loss comes only with the next record, which is too late.
             if was_full {
                 let change = Change::Lost;
-                take(Record { nsecs, pid: 0, change });
+                take(Record {
+                    nsecs,
+                    pid: 0,
+                    change,
+                });
             }
         }
     }
@@ -129,7 +134,9 @@ impl Watcher {
         for cpu in 0..self.cpus {
             let event = match open_event(tid, cpu) {
                 // The thread has ended, or the CPU is offline.
-                Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV)) => continue,
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV)) => {
+                    continue;
+                }
                 outcome => outcome.map_err(failed)?,
             };
             match self.rings.entry(cpu) {
@@ -176,9 +183,21 @@ fn open_event(tid: Option<u32>, cpu: usize) -> io::Result<OwnedFd> {
     ] {
         set(&mut attributes, 1);
     }
-    let (tid, flags) = (tid.map_or(-1, |tid| tid as i32), libbpf_sys::PERF_FLAG_FD_CLOEXEC);
+    let (tid, flags) = (
+        tid.map_or(-1, |tid| tid as i32),
+        libbpf_sys::PERF_FLAG_FD_CLOEXEC,
+    );
     // SAFETY: the attributes outlive the call.
-    match unsafe { libc::syscall(libc::SYS_perf_event_open, &attributes, tid, cpu as i32, -1, u64::from(flags)) } {
+    match unsafe {
+        libc::syscall(
+            libc::SYS_perf_event_open,
+            &attributes,
+            tid,
+            cpu as i32,
+            -1,
+            u64::from(flags),
+        )
+    } {
         // SAFETY: the descriptor was just made, so nothing else owns it.
         fd @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
         _ => Err(io::Error::last_os_error()),
