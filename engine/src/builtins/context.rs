@@ -1,5 +1,194 @@
 //! Who caused the event, and when.
 
-use super::Builtin;
+use std::rc::Rc;
 
-pub(crate) const BUILTINS: &[Builtin] = &[];
+use mlua::{IntoLuaMulti, Lua, MultiValue};
+use tracelua_probes::abi::MAX_ARGUMENTS;
+use tracelua_probes::code::{Argument, Operand};
+
+use super::{Builtin, Call, Compile, memory};
+use crate::compile::{Codegen, Compiled, Stop, Value};
+use crate::doc::{Entry, Topic};
+use crate::event::Event;
+use crate::hook::{Function, Parameter};
+use crate::host::Host;
+
+/// With more functions than this, the kernel has only an id for the name of one.
+const MOST_NAMES: usize = 32;
+
+const fn builtin(
+    (name, signature): (&'static str, &'static str),
+    text: &'static str,
+    call: Call,
+    compile: Compile,
+) -> Builtin {
+    let topic = Topic::Context;
+    Builtin {
+        doc: Entry {
+            topic,
+            name,
+            signature,
+            text,
+        },
+        call: Some(call),
+        compile: Some(compile),
+    }
+}
+
+pub(crate) const BUILTINS: &[Builtin] = &[
+    builtin(
+        ("pid", "fun(): integer"),
+        "The id of the event's process, as the tracer's pid namespace sees it, or 0 outside of that.",
+        |lua, _| event(lua, "pid")?.header.pid.into_lua_multi(lua),
+        |cg, _| small(cg, "tl_pid"),
+    ),
+    builtin(
+        ("tid", "fun(): integer"),
+        "The id of the event's thread, as the tracer's pid namespace sees it.",
+        |lua, _| event(lua, "tid")?.header.tid.into_lua_multi(lua),
+        |cg, _| small(cg, "tl_tid"),
+    ),
+    builtin(
+        ("ppid", "fun(): integer"),
+        "The id of the parent of the event's process.",
+        |lua, _| event(lua, "ppid")?.header.ppid.into_lua_multi(lua),
+        |cg, _| small(cg, "tl_ppid"),
+    ),
+    builtin(
+        ("uid", "fun(): integer"),
+        "The real user id of the event's thread.",
+        |lua, _| event(lua, "uid")?.header.uid.into_lua_multi(lua),
+        |cg, _| small(cg, "tl_uid"),
+    ),
+    builtin(
+        ("cpu", "fun(): integer"),
+        "The CPU that the event happened on.",
+        |lua, _| event(lua, "cpu")?.header.cpu.into_lua_multi(lua),
+        |cg, _| small(cg, "tl_cpu"),
+    ),
+    builtin(
+        ("comm", "fun(): string"),
+        "The name of the event's thread, of at most 15 bytes.",
+        comm,
+        |cg, _| {
+            let name = cg.query("tl_comm", &[Argument::Scratch]);
+            Ok(vec![cg.text(name)])
+        },
+    ),
+    builtin(
+        ("cgroup", "fun(): integer"),
+        "The id of the thread's cgroup v2, which is the inode number of the cgroup's folder.",
+        |lua, _| (event(lua, "cgroup")?.header.cgroup as i64).into_lua_multi(lua),
+        |cg, _| Ok(vec![Value::Integer(cg.query("tl_cgroup", &[]))]),
+    ),
+    builtin(
+        ("nsecs", "fun(): integer"),
+        "The time of the event in nanoseconds, on `CLOCK_MONOTONIC`. It is the same throughout one \
+         hit. Outside a probe's action it is the time now.",
+        |lua, _| {
+            let at_event = Host::of(lua).event().map(|event| event.header.nsecs);
+            (at_event.unwrap_or_else(tracelua_probes::monotonic_nsecs) as i64).into_lua_multi(lua)
+        },
+        |cg, _| {
+            Ok(vec![Value::Integer(
+                cg.query("tl_nsecs", &[Argument::Scratch]),
+            )])
+        },
+    ),
+    builtin(
+        ("elapsed", "fun(): integer"),
+        "In a return probe, the nanoseconds since this call's entry.",
+        elapsed,
+        |cg, _| match cg.is_return() {
+            true => Ok(vec![Value::Integer(
+                cg.query("tl_elapsed", &[Argument::Scratch]),
+            )]),
+            false => Err(Stop::Raises),
+        },
+    ),
+    builtin(
+        ("func", "fun(): string"),
+        "The name of the function, tracepoint or marker that was hit.",
+        |lua, _| {
+            event(lua, "func")?
+                .function
+                .name
+                .as_str()
+                .into_lua_multi(lua)
+        },
+        compile_func,
+    ),
+];
+
+/// The event whose action is running, for the builtin of this name.
+pub(crate) fn event(lua: &Lua, name: &str) -> mlua::Result<Rc<Event>> {
+    let outside = || mlua::Error::runtime(format!("{name}() works only in the action of a probe"));
+    Host::of(lua).event().ok_or_else(outside)
+}
+
+fn small(cg: &mut Codegen, function: &'static str) -> Compiled<Vec<Value>> {
+    let value = cg.query(function, &[]);
+    Ok(vec![Value::Integer(cg.bounded(value, 0, u32::MAX.into()))])
+}
+
+fn comm(lua: &Lua, _: MultiValue) -> mlua::Result<MultiValue> {
+    let padded = event(lua, "comm")?.header.comm;
+    let name = padded.split(|&byte| byte == 0).next().unwrap_or_default();
+    lua.create_string(name)?.into_lua_multi(lua)
+}
+
+fn elapsed(lua: &Lua, _: MultiValue) -> mlua::Result<MultiValue> {
+    let event = event(lua, "elapsed")?;
+    if !event.is_return {
+        let message =
+            "elapsed() works only in a uretprobe or kretprobe; here, subtract two nsecs()";
+        return Err(mlua::Error::runtime(message));
+    }
+    (event.header.nsecs.wrapping_sub(event.header.entry_nsecs) as i64).into_lua_multi(lua)
+}
+
+fn compile_func(cg: &mut Codegen, _: &[Value]) -> Compiled<Vec<Value>> {
+    let functions = cg.functions();
+    let is_one_name = functions.iter().all(|it| it.name == functions[0].name);
+    if functions.is_empty() || (functions.len() > MOST_NAMES && !is_one_name) {
+        return Ok(vec![Value::StringId(
+            cg.query("tl_function_name", &[Argument::Scratch]),
+        )]);
+    }
+    let count = if is_one_name { 1 } else { functions.len() };
+    let cases = Vec::from_iter((0..count).map(|index| vec![index as i64]));
+    let hit = Operand::Slot(cg.query("tl_function", &[Argument::Scratch]));
+    let name = cg.select(hit, &cases, &mut |cg, index| {
+        let name = cg.lua().create_string(&functions[index].name)?;
+        Ok(Value::Constant(mlua::Value::String(name)))
+    })?;
+    Ok(vec![name])
+}
+
+/// How many arguments an action on this function is called with.
+pub(crate) fn parameter_count(function: &Function, is_return: bool) -> usize {
+    (function.parameters.len() + usize::from(is_return)).min(MAX_ARGUMENTS)
+}
+
+/// What an action's argument is. A return probe's first one is the result.
+pub(crate) fn parameter(function: &Function, is_return: bool, index: usize) -> Option<&Parameter> {
+    match index.checked_sub(is_return.into()) {
+        Some(index) => function.parameters.get(index),
+        None => function.result.as_ref(),
+    }
+}
+
+/// The arguments with which Lua calls the event's action.
+pub(crate) fn parameters(lua: &Lua, event: &Event, is_return: bool) -> mlua::Result<MultiValue> {
+    let argument = |index| {
+        let parameter = parameter(&event.function, is_return, index);
+        match parameter.map(|it| it.text).zip(event.argument(index)) {
+            Some((Some(size), address)) => memory::text_parameter(lua, event, address, size),
+            Some((None, value)) => Ok(mlua::Value::Integer(value)),
+            None => Ok(mlua::Value::Nil),
+        }
+    };
+    (0..parameter_count(&event.function, is_return))
+        .map(argument)
+        .collect()
+}

@@ -3,6 +3,7 @@
 
 pub(crate) mod context;
 pub(crate) mod memory;
+mod registers;
 pub(crate) mod stacks;
 pub(crate) mod target;
 pub(crate) mod view;

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use mlua::Lua;
 use tracelua_probes::code::{Body, Op};
 
-use crate::{Result, hook};
+use super::assumptions::Assumptions;
+use super::world::World;
+use super::{Codegen, Value, tidy};
+use crate::{Error, ErrorKind, Result, hook};
 
 /// An action to compile.
 pub(crate) struct Request<'a> {
@@ -71,35 +74,185 @@ pub(crate) struct Plan {
     pub place: Place,
     pub reads_user_memory: bool,
     pub uses_stacks: bool,
+    /// Whether it calls `reg`, which a mechanism without registers cannot serve.
+    pub uses_registers: bool,
     /// The first line that needs Lua.
     pub kept_in_lua: Option<Reason>,
     /// Lines for `--explain`: what is captured, and every line that needs Lua.
     pub explanation: Vec<String>,
+    assumptions: Assumptions,
+    commit_steps: Vec<CommitStep>,
 }
+
+pub(super) type CommitStep = Box<dyn Fn(&Lua) -> Result<()>>;
 
 impl Plan {
     /// Whether every variable that was folded into the code still has its value.
-    pub fn still_holds(&self, _lua: &Lua) -> bool {
-        true
+    pub fn still_holds(&self, lua: &Lua) -> bool {
+        self.assumptions.hold(lua)
     }
 }
 
+/// How far one attempt follows an action.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// The most instructions that are followed, and operations that are generated.
+    pub work: usize,
+    /// The most turns of a loop that is known to end within them.
+    pub counted_turns: usize,
+    /// The most turns of any other loop.
+    pub open_turns: usize,
+    /// The most turns of a loop, counting those that generate no code.
+    pub free_turns: usize,
+    /// How often one function may be inlined within itself, plus one.
+    pub recursion: usize,
+    /// How many escaped functions are tried with the arguments of an opaque call.
+    pub candidates: usize,
+    pub does_effects: bool,
+    pub knows_arguments: bool,
+}
+
+const FULL: Limits = Limits {
+    work: 100_000,
+    counted_turns: 256,
+    open_turns: 64,
+    free_turns: 4096,
+    recursion: 16,
+    candidates: 32,
+    does_effects: true,
+    knows_arguments: true,
+};
+
+const SHORT: Limits = Limits {
+    counted_turns: 16,
+    open_turns: 16,
+    free_turns: 256,
+    recursion: 2,
+    ..FULL
+};
+
+const MINIMAL: Limits = Limits {
+    counted_turns: 2,
+    open_turns: 2,
+    free_turns: 8,
+    recursion: 1,
+    candidates: 4,
+    ..FULL
+};
+
+/// The first attempt that fits is taken.
+const ATTEMPTS: [Limits; 5] = [
+    FULL,
+    SHORT,
+    MINIMAL,
+    Limits {
+        does_effects: false,
+        ..MINIMAL
+    },
+    Limits {
+        work: usize::MAX,
+        recursion: 0,
+        candidates: 0,
+        does_effects: false,
+        knows_arguments: false,
+        ..MINIMAL
+    },
+];
+
+/// Keeps every jump within BPF's 16 bits.
+const MOST_OPERATIONS: usize = 4500;
+
 /// Compiles all live actions of probes, in the order given. Changes nothing that lasts.
-pub(crate) fn plan_all(_lua: &Lua, requests: &[Request]) -> Vec<Result<Plan>> {
-    let plan = |_| {
-        Ok(Plan {
-            code: vec![Op::Send],
-            place: Place::Lua,
-            reads_user_memory: false,
-            uses_stacks: false,
-            kept_in_lua: None,
-            explanation: Vec::new(),
-        })
-    };
-    requests.iter().map(plan).collect()
+pub(crate) fn plan_all(lua: &Lua, requests: &[Request]) -> Vec<Result<Plan>> {
+    let mut world = World::default();
+    loop {
+        let plans = requests
+            .iter()
+            .map(|request| plan(lua, request, &mut world));
+        let plans = plans.collect();
+        if !std::mem::take(&mut world.has_grown) {
+            return plans;
+        }
+    }
 }
 
 /// Does what the plans need done before their code is loaded, such as moving a map to Lua.
-pub(crate) fn commit<'a>(_lua: &Lua, _plans: impl IntoIterator<Item = &'a Plan>) -> Result<()> {
-    Ok(())
+pub(crate) fn commit<'a>(lua: &Lua, plans: impl IntoIterator<Item = &'a Plan>) -> Result<()> {
+    let mut steps = plans.into_iter().flat_map(|plan| &plan.commit_steps);
+    steps.try_for_each(|step| step(lua))
+}
+
+fn plan(lua: &Lua, request: &Request, world: &mut World) -> Result<Plan> {
+    for limits in ATTEMPTS {
+        let mut cg = Codegen::new(lua, request, limits, std::mem::take(world));
+        let plan = cg.compile(&request.action);
+        *world = cg.world;
+        let Some(plan) = plan? else { continue };
+        return match (&plan.kept_in_lua, request.placement) {
+            (Some(reason), Placement::Kernel) => {
+                Err(Error::script(format!("where=\"kernel\", but {reason}")))
+            }
+            _ => Ok(plan),
+        };
+    }
+    let message = format!(
+        "an action needs over {MOST_OPERATIONS} operations just to capture what it reads; \
+         split it among several probes"
+    );
+    Err(Error::new(ErrorKind::Limit, message))
+}
+
+impl Codegen {
+    /// `None` if the action does not fit within this attempt's limits.
+    fn compile(&mut self, action: &mlua::Function) -> Result<Option<Plan>> {
+        let closure = self.world.closure(&self.lua, action);
+        let prototype = closure.as_ref().map(|closure| &*closure.prototype);
+        if let Some(prototype) = prototype {
+            self.position = (prototype.source.clone(), prototype.first_line);
+        }
+        if self.forced_to_lua() {
+            self.start_capturing("where=\"lua\" asks for it");
+        } else if !self.limits.does_effects {
+            self.start_capturing("it is too long for the kernel");
+        }
+        // What an object did when it escaped in an earlier round went with that round's plan.
+        for object in self.world.escaped_objects.clone() {
+            object.escape(self);
+        }
+        let arguments = self.parameters(prototype);
+        let action = Value::Constant(mlua::Value::Function(action.clone()));
+        let paths = self.call_value(&action, arguments);
+        if self.findings.calls_unknown_code {
+            self.sweep_escaped_functions();
+        }
+        if let Some(error) = self.failure.take() {
+            return Err(error);
+        }
+        let code = self.graph.lay_out();
+        let code = (!self.must_stop()).then(|| tidy::tidy(code, &self.graph.slots));
+        let counts = |op: &&Op| !matches!(op, Op::Label(_) | Op::Line(..));
+        let fits = |code: &Body| code.iter().filter(counts).count() <= MOST_OPERATIONS;
+        let Some(code) = code.flatten().filter(fits) else {
+            return Ok(None);
+        };
+
+        let findings = std::mem::take(&mut self.findings);
+        let place = match findings.reasons.is_empty() {
+            true => Place::Kernel,
+            false if paths.iter().any(|path| !path.sent) => Place::Split,
+            false => Place::Lua,
+        };
+        let reasons = findings.reasons.iter().map(Reason::to_string);
+        Ok(Some(Plan {
+            code,
+            place,
+            reads_user_memory: findings.reads_user_memory,
+            uses_stacks: findings.uses_stacks,
+            uses_registers: findings.uses_registers,
+            explanation: reasons.chain(findings.remarks).collect(),
+            kept_in_lua: findings.reasons.first().cloned(),
+            assumptions: findings.assumptions,
+            commit_steps: findings.commit_steps,
+        }))
+    }
 }

@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use tracelua_probes::code::{Operand, Slot};
 
-use super::Codegen;
+use super::path::{Closure, LocalId};
+use super::{Object, Reason};
 
 /// A Lua value: constant, known in the kernel at each hit, or opaque.
 ///
@@ -25,6 +26,16 @@ pub(crate) enum Value {
     StringId(Slot),
     /// The slot holds the stack's id.
     Stack(Slot),
+    /// A float: an integer divided by a constant.
+    Quotient(Quotient),
+    /// One of several values, as the kernel finds at the hit.
+    Choice(Rc<Choice>),
+    /// A table that the action made.
+    Table(LocalId),
+    /// A function that the action made.
+    Closure(Rc<Closure>),
+    /// The method of this name, of the object that it is called on.
+    Method(Rc<str>),
     /// Something that a builtin made, such as a view.
     Object(Rc<dyn Object>),
     /// Only Lua can compute it.
@@ -71,12 +82,136 @@ impl Value {
     pub fn is_nil(&self) -> bool {
         matches!(self, Self::Constant(mlua::Value::Nil))
     }
+
+    pub(super) fn int(value: i64) -> Self {
+        Self::Constant(mlua::Value::Integer(value))
+    }
+
+    pub(super) fn is_table(&self) -> bool {
+        matches!(self, Self::Table(_) | Self::Constant(mlua::Value::Table(_)))
+    }
+
+    pub(super) fn as_integer(&self) -> Option<Operand> {
+        match *self {
+            Self::Constant(mlua::Value::Integer(value)) => Some(Operand::Const(value)),
+            Self::Integer(slot) => Some(Operand::Slot(slot)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn kinds(&self) -> Kinds {
+        use mlua::Value as Real;
+        match self {
+            Self::Constant(Real::Nil) => Kinds::NIL,
+            Self::Constant(Real::Boolean(_)) | Self::Boolean(_) => Kinds::BOOLEAN,
+            Self::Constant(Real::Integer(_)) | Self::Integer(_) => Kinds::INTEGER,
+            Self::Constant(Real::Number(_)) | Self::Quotient(_) => Kinds::FLOAT,
+            Self::Constant(Real::String(_)) | Self::Text(_) | Self::StringId(_) => Kinds::STRING,
+            Self::Choice(_) => (self.alternatives()).fold(Kinds(0), |all, it| all | it.kinds()),
+            Self::Opaque(opaque) => opaque.kinds,
+            _ => Kinds::OBJECT,
+        }
+    }
+
+    /// A choice's alternatives, or else the value itself.
+    pub(super) fn alternatives(&self) -> impl Iterator<Item = &Self> {
+        let (listed, own) = match self {
+            Self::Choice(choice) => (&choice.alternatives[..], None),
+            _ => (&[][..], Some(self)),
+        };
+        listed.iter().map(|(_, value)| value).chain(own)
+    }
+
+    /// Whether the compiler knows the same of both.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Constant(a), Self::Constant(b)) => identical(a, b),
+            (Self::Boolean(a), Self::Boolean(b))
+            | (Self::Integer(a), Self::Integer(b))
+            | (Self::Text(a), Self::Text(b))
+            | (Self::StringId(a), Self::StringId(b))
+            | (Self::Stack(a), Self::Stack(b)) => a == b,
+            (Self::Quotient(a), Self::Quotient(b)) => a == b,
+            (Self::Choice(a), Self::Choice(b)) => Rc::ptr_eq(a, b),
+            (Self::Table(a), Self::Table(b)) => a == b,
+            (Self::Closure(a), Self::Closure(b)) => Rc::ptr_eq(a, b),
+            (Self::Method(a), Self::Method(b)) => a == b,
+            (Self::Object(a), Self::Object(b)) => Rc::ptr_eq(a, b),
+            (Self::Opaque(a), Self::Opaque(b)) => a.kinds == b.kinds,
+            _ => false,
+        }
+    }
+}
+
+/// Raw equality that tells 1 from 1.0, and holds of NaN.
+pub(super) fn identical(a: &mlua::Value, b: &mlua::Value) -> bool {
+    use mlua::Value::Number;
+    match (a, b) {
+        (Number(a), Number(b)) => a.to_bits() == b.to_bits(),
+        (Number(_), _) | (_, Number(_)) => false,
+        _ => a == b,
+    }
+}
+
+/// The integer with a float's value.
+pub(super) fn exact_integer(float: f64) -> Option<i64> {
+    let in_range = (i64::MIN as f64..-(i64::MIN as f64)).contains(&float);
+    (in_range && float.floor() == float).then_some(float as i64)
+}
+
+/// `dividend / divisor`, or with `//` if it is floored. The divisor is positive and finite.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Quotient {
+    pub(super) dividend: Slot,
+    pub(super) divisor: f64,
+    pub(super) is_floored: bool,
+}
+
+pub(crate) struct Choice {
+    pub(super) selector: Slot,
+    /// At least two, none a choice itself, in order of the selector's values.
+    pub(super) alternatives: Vec<(i64, Value)>,
+}
+
+/// Arguments or results.
+#[derive(Clone, Default)]
+pub(super) struct Values {
+    pub list: Vec<Value>,
+    /// Stands for any number of further values.
+    pub rest: Option<Opaque>,
+}
+
+impl Values {
+    pub fn get(&self, index: usize) -> Value {
+        let rest = || self.rest.clone().map_or(Value::NIL, Value::Opaque);
+        self.list.get(index).cloned().unwrap_or_else(rest)
+    }
+
+    pub fn skip(&self, count: usize) -> Self {
+        let list = self.list.iter().skip(count).cloned().collect();
+        let rest = self.rest.clone();
+        Self { list, rest }
+    }
+
+    /// The list, with one opaque value for the rest.
+    pub fn flatten(&self) -> Vec<Value> {
+        let rest = self.rest.clone().map(Value::Opaque);
+        self.list.iter().cloned().chain(rest).collect()
+    }
+}
+
+impl From<Vec<Value>> for Values {
+    fn from(list: Vec<Value>) -> Self {
+        Self { list, rest: None }
+    }
 }
 
 /// A value that only Lua can compute.
 #[derive(Clone)]
 pub(crate) struct Opaque {
     pub(super) kinds: Kinds,
+    /// The step that the kernel could not do.
+    pub(super) origin: Rc<Reason>,
 }
 
 /// A set of Lua types.
@@ -92,6 +227,17 @@ impl Kinds {
     /// A table, function, userdata or coroutine.
     pub const OBJECT: Self = Self(32);
     pub const ANY: Self = Self(63);
+    pub const NUMBER: Self = Self(Self::INTEGER.0 | Self::FLOAT.0);
+    /// What has no identity and no metatable of its own.
+    pub const PLAIN: Self = Self(Self::ANY.0 & !Self::OBJECT.0);
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub fn is_within(self, other: Self) -> bool {
+        self.0 & !other.0 == 0
+    }
 }
 
 impl BitOr for Kinds {
@@ -100,99 +246,4 @@ impl BitOr for Kinds {
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
-}
-
-/// Why a step gives no value in the kernel.
-pub(crate) enum Stop {
-    /// Lua must do this step, which might raise an error. The event is sent, the arguments
-    /// escape, the results are opaque, and from here on the kernel only captures.
-    /// The text completes "needs Lua because ...".
-    NeedsLua(String),
-    /// Lua raises an error here, for certain. The event is sent so that it does.
-    Raises,
-    /// Planning itself failed, such as for want of a kernel map.
-    Failed(crate::Error),
-}
-
-impl Stop {
-    pub fn needs_lua(why: impl Into<String>) -> Self {
-        Self::NeedsLua(why.into())
-    }
-}
-
-impl From<crate::Error> for Stop {
-    fn from(error: crate::Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-impl From<tracelua_probes::Error> for Stop {
-    fn from(error: tracelua_probes::Error) -> Self {
-        Self::Failed(error.into())
-    }
-}
-
-impl From<mlua::Error> for Stop {
-    fn from(error: mlua::Error) -> Self {
-        Self::Failed(crate::Error::script(error))
-    }
-}
-
-pub(crate) type Compiled<T> = Result<T, Stop>;
-
-/// The code generation of a userdata (see `builtins::register_userdata`), or of a value that
-/// stands for one (see [`Value::object`]). An object never changes: it may hold slots, but only
-/// ones that are not written again.
-pub(crate) trait Object: Any {
-    /// What messages call it, such as "a map".
-    fn describe(&self) -> &'static str;
-
-    /// `object[key]`.
-    fn index(&self, _cg: &mut Codegen, _key: &Value) -> Compiled<Value> {
-        Err(Stop::NeedsLua(format!("it indexes {}", self.describe())))
-    }
-
-    /// `object[key] = value`.
-    fn assign(&self, _cg: &mut Codegen, _key: &Value, _value: &Value) -> Compiled<()> {
-        Err(Stop::NeedsLua(format!("it assigns to {}", self.describe())))
-    }
-
-    /// `object:name(arguments)`.
-    fn method(&self, _cg: &mut Codegen, name: &str, _arguments: &[Value]) -> Compiled<Vec<Value>> {
-        let what = self.describe();
-        Err(Stop::NeedsLua(format!("it calls :{name}() of {what}")))
-    }
-
-    /// `#object`.
-    fn length(&self, _cg: &mut Codegen) -> Compiled<Value> {
-        let what = self.describe();
-        Err(Stop::NeedsLua(format!("it takes the length of {what}")))
-    }
-
-    /// The address that it stands for as an argument of `str` or `read.*`.
-    fn address(&self) -> Option<Operand> {
-        None
-    }
-
-    /// `object == other`, where `other` is an object too.
-    fn equals(&self, _cg: &mut Codegen, _other: &Value) -> Compiled<Value> {
-        Err(Stop::NeedsLua(format!("it compares {}", self.describe())))
-    }
-
-    /// The object is an argument of `print` or the like, so capture whatever that shows.
-    fn show(&self, cg: &mut Codegen) {
-        self.escape(cg);
-    }
-
-    /// The object goes where the compiler cannot follow it (`pairs`, a table that changes, an
-    /// unknown function), so Lua may do anything with it. It is not called when one of the
-    /// methods above needs Lua. It may emit code.
-    fn escape(&self, _cg: &mut Codegen) {}
-}
-
-/// A `datum::Word` in generated code.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct WordOperands {
-    pub tag: Operand,
-    pub bits: Operand,
 }

@@ -2,6 +2,8 @@
 /* The part of the scratch that string operations use. */
 #pragma once
 
+/* The results of loops are here, where no verifier takes them for constants. */
 struct text_state {
-	u64 unused;
+	u64 differs;
+	u64 found;
 };

@@ -1,0 +1,114 @@
+//! The state of the action along one way through it.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use tracelua_probes::code::Slot;
+
+use super::bytecode::Prototype;
+use super::graph::BlockId;
+use super::key::Key;
+use super::range::Range;
+use super::value::{Value, Values};
+
+/// Names a variable that a closure has captured, or a table that the action has made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LocalId(pub(super) u32);
+
+#[derive(Clone, Default)]
+pub(super) struct Path {
+    /// Where its code goes.
+    pub block: BlockId,
+    /// Lua will do the action's remaining effects, and the kernel only captures for it.
+    pub capturing: bool,
+    /// The event is sure to be sent.
+    pub sent: bool,
+    /// Changes at a branch that only Lua can decide. At a hit, the kernel runs at most one of the
+    /// paths that have one thread. In thread 0 it is the path that Lua takes.
+    pub thread: u32,
+    /// The side taken at branches that the kernel decides, in order of their numbers.
+    pub decisions: Vec<(u32, bool)>,
+    /// Paths in different lanes never merge.
+    pub lane: u32,
+    /// What the branches taken say of slots.
+    pub facts: BTreeMap<Slot, Range>,
+    pub frame: Frame,
+    /// What the last step gave.
+    pub results: Values,
+    pub cells: BTreeMap<LocalId, Cell>,
+    pub tables: BTreeMap<LocalId, Rc<LocalTable>>,
+    /// The closures made on this path that unknown code may call.
+    pub escaped_closures: Vec<Rc<Closure>>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Frame {
+    pub registers: Vec<Value>,
+    /// The registers whose values are in cells, since closures have captured them.
+    pub captured: BTreeMap<usize, LocalId>,
+}
+
+#[derive(Clone)]
+pub(super) struct Cell {
+    pub value: Value,
+    pub exposure: Exposure,
+}
+
+/// What escaped closures can do with a cell.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Exposure {
+    Private,
+    Readable,
+    Writable,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct LocalTable {
+    pub fields: BTreeMap<Key, Value>,
+    /// Once it has escaped, nothing is known of its fields.
+    pub has_escaped: bool,
+}
+
+/// A function that is written in Lua.
+pub(crate) struct Closure {
+    pub(super) prototype: Rc<Prototype>,
+    pub(super) upvalues: Vec<Upvalue>,
+}
+
+#[derive(Clone)]
+pub(super) enum Upvalue {
+    /// A variable that outlives the hit.
+    Real(RealUpvalue),
+    Local(LocalId),
+    /// A variable of some other hit.
+    Unknown,
+}
+
+#[derive(Clone)]
+pub(super) struct RealUpvalue {
+    pub function: mlua::Function,
+    pub index: usize,
+    pub identity: usize,
+}
+
+impl Path {
+    /// Whether one state can stand for both.
+    pub fn can_merge_with(&self, other: &Self) -> bool {
+        self.capturing == other.capturing
+            && self.lane == other.lane
+            && self.frame.captured == other.frame.captured
+            && self.results.list.len() == other.results.list.len()
+            && self.results.rest.is_some() == other.results.rest.is_some()
+    }
+
+    /// Whether the kernel never runs both paths at one hit.
+    pub fn excludes(&self, other: &Self) -> bool {
+        let contradicts =
+            |&(branch, side): &(u32, bool)| other.decisions.binary_search(&(branch, !side)).is_ok();
+        self.thread == other.thread || self.decisions.iter().any(contradicts)
+    }
+
+    pub fn table_mut(&mut self, id: LocalId) -> &mut LocalTable {
+        Rc::make_mut(self.tables.entry(id).or_default())
+    }
+}
