@@ -193,15 +193,13 @@ TL_INLINE void tl_start_definition(struct unwind_state *u, u32 record, u32 limit
 	u->hash = STACK_HASH_FACTOR;
 }
 
-TL_API u64 tl_walk_user_stack(struct scratch *s, u64 mode, u64 limit)
+/* Inline, because calls may nest only eight deep. */
+TL_INLINE u64 tl_walk_user_stack(struct scratch *s, u64 mode, u64 limit)
 {
 	struct task_struct___stacks *task = tl_walked_task();
+	struct unwind_state *u = &s->unwind;
 	struct scratch *scratch;
-	struct unwind_state *u;
 
-	if (!s)
-		return LOST_STACK;
-	u = &s->unwind;
 	tl_start_definition(u, RECORD_USER_STACK, limit);
 	u->ending = tl_user_registers(s, task);
 	if (u->ending != ENDING_NOT_YET)

@@ -90,17 +90,14 @@ static long tl_send_next_page(u32 index, struct scratch **s)
 	return tl_send_page(*s) != 0;
 }
 
-/* Sends the stack above `sp`, as the snapshot's first or second range. */
-TL_API u64 tl_send_range(struct scratch *s, u64 second, u64 sp)
+/* Sends the stack above `sp`, and notes the range. */
+TL_INLINE void tl_send_range(struct scratch *s, u64 *range, u64 sp)
 {
 	struct task_struct___stacks *task = tl_walked_task();
-	u64 size, thread = THREAD_POINTER(task), *range;
+	u64 size, thread = THREAD_POINTER(task);
+	struct unwind_state *u = &s->unwind;
 	struct scratch *scratch;
-	struct unwind_state *u;
 
-	if (!s)
-		return 0;
-	u = &s->unwind;
 	u->most_holes = MAX_SNAPSHOT / STACK_PAGE;
 	if (sp - task->sas_ss_sp < task->sas_ss_size) {
 		size = task->sas_ss_sp + task->sas_ss_size - sp;
@@ -113,14 +110,12 @@ TL_API u64 tl_send_range(struct scratch *s, u64 second, u64 sp)
 		size = MAX_UNKNOWN_SNAPSHOT;
 		u->most_holes = MAX_UNKNOWN_HOLES;
 	}
-	range = second ? u->snapshot.ranges[1] : u->snapshot.ranges[0];
 	range[0] = u->cursor = (sp - RED_ZONE) & -PIECE_SIZE;
 	u->cursor_end = sp + (size < MAX_SNAPSHOT ? size : MAX_SNAPSHOT);
 	u->holes = 0;
 	scratch = s;
 	bpf_loop(MAX_SNAPSHOT / STACK_PAGE + 2, tl_send_next_page, &scratch, 0);
 	range[1] = u->cursor;
-	return 0;
 }
 
 /* Whether a signal frame at the cursor entered the alternate stack; if so, sets `sp` from it. */
@@ -152,13 +147,13 @@ static long tl_try_next_signal_frame(u32 index, struct scratch **s)
  * The stack pointer that a handler on the alternate stack interrupted, or 0. Its frame is near the
  * top, at a depth that depends on the processor, and names the alternate stack.
  */
-TL_API u64 tl_interrupted_sp(struct scratch *s, u64 sp)
+TL_INLINE u64 tl_interrupted_sp(struct scratch *s, u64 sp)
 {
 	struct task_struct___stacks *task = tl_walked_task();
 	u64 top = task->sas_ss_sp + task->sas_ss_size;
 	struct scratch *scratch;
 
-	if (!s || sp - task->sas_ss_sp >= task->sas_ss_size)
+	if (sp - task->sas_ss_sp >= task->sas_ss_size)
 		return 0;
 	if (top - sp > MAX_SIGNAL_FRAME)
 		sp = top - MAX_SIGNAL_FRAME;
@@ -184,9 +179,9 @@ TL_API u64 tl_send_snapshot(struct scratch *s)
 	snapshot->start_stack = tl_walked_task()->mm->start_stack;
 	snapshot->ranges[1][0] = snapshot->ranges[1][1] = 0;
 	other_sp = tl_interrupted_sp(s, snapshot->regs[REG_SP]);
-	tl_send_range(s, false, snapshot->regs[REG_SP]);
+	tl_send_range(s, snapshot->ranges[0], snapshot->regs[REG_SP]);
 	if (other_sp)
-		tl_send_range(s, true, other_sp);
+		tl_send_range(s, snapshot->ranges[1], other_sp);
 	if (u->ending == ENDING_LOST)
 		return LOST_STACK;
 
