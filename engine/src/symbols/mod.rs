@@ -14,9 +14,12 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use demangle::{demangle, source_name};
 
-use crate::binary::Binary;
+use crate::binary::{Binary, FunctionSymbol};
 use crate::notice::Notices;
 use lines::{Lines, SourceFrame};
+
+/// A probe on a function's entry may sit past its `endbr64` or `bti`.
+const LANDING_PAD: u64 = 4;
 
 /// One frame at an address.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +59,9 @@ impl Symbolizer {
         let start = function_start(binary, address);
         let aliases = binary.aliases_at(start).iter();
         // The code behind an IFUNC has another name, or none.
-        let ifuncs = binary.functions().iter().filter(|symbol| symbol.is_ifunc);
+        let may_be_entry = address - start <= LANDING_PAD;
+        let others = if may_be_entry { binary.functions() } else { &[] };
+        let ifuncs = others.iter().filter(|symbol| symbol.is_ifunc);
         match aliases.chain(ifuncs).find(|symbol| is_probed(&symbol.name)) {
             Some(symbol) => {
                 let probed = self.probed_functions.entry((binary.id(), start));
@@ -113,10 +118,12 @@ impl Symbolizer {
             return Some(entry);
         }
         let start = function_start(binary, address);
-        let symbol = || Some(source_name(binary, &binary.function_at(address)?.name).into());
+        let whole = binary.function_at(address).map(|symbol| whole_function(binary, symbol));
+        let entry = whole.map_or(start, |symbol| symbol.address);
+        let probed = self.probed_functions.get(&(binary.id(), entry)).cloned();
+        let public = || Some(source_name(binary, &whole?.name).into());
         let described = || described.map(|f| f.name.clone()).filter(|n| !n.is_empty());
-        let probed = self.probed_functions.get(&(binary.id(), start)).cloned();
-        Some((probed.or_else(symbol).or_else(described)?, start))
+        Some((probed.or_else(public).or_else(described)?, start))
     }
 
     /// How many frames lie inside the one whose entry was probed. Where a function begins with
@@ -158,4 +165,15 @@ fn function_start(binary: &Binary, address: u64) -> u64 {
     let by_symbol = binary.function_at(address).map(|symbol| symbol.address);
     let by_table = || binary.unwind_range(address).map(|range| range.start);
     by_symbol.or_else(by_table).unwrap_or(address)
+}
+
+/// The function that a cold part belongs to, which may have a better name than the part carries.
+fn whole_function<'a>(binary: &'a Binary, symbol: &'a FunctionSymbol) -> &'a FunctionSymbol {
+    let find = || {
+        let (name, _) = symbol.name.split_once(".cold").filter(|_| !binary.is_go())?;
+        let mut namesakes = binary.functions().iter().filter(|other| &*other.name == name);
+        let only = namesakes.next().filter(|_| namesakes.next().is_none())?;
+        binary.function_at(only.address)
+    };
+    find().unwrap_or(symbol)
 }

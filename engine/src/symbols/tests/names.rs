@@ -82,6 +82,20 @@ fn of_aliases_the_public_or_the_probed_one() {
 }
 
 #[test]
+fn a_cold_part_has_the_public_name_of_its_function() {
+    let shop = Workshop::new();
+    shop.write(
+        "lib.s",
+        ".text; .globl put; .type put, %function; .type __put, %function
+        put: __put: .fill 8; .size put, 8; .size __put, 8
+        .type __put.cold, %function; __put.cold: .fill 8; .size __put.cold, 8\n",
+    );
+    shop.run("gcc -shared -nostdlib lib.s -o lib.so");
+    let cold = shop.address("lib.so", "__put.cold");
+    assert_eq!(shop.frames(&shop.open("lib.so"), cold + 4), "put");
+}
+
+#[test]
 fn a_symbol_stops_at_its_end() {
     let shop = Workshop::new();
     shop.write(
