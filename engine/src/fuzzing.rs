@@ -74,6 +74,11 @@ pub fn system_map(bytes: &[u8]) {
     }
 }
 
+/// Samples a guest whose stub sends these lines, each as a packet.
+pub fn gdb_stub(bytes: &[u8]) {
+    crate::guest::fuzz::converse(bytes);
+}
+
 fn addresses_in(bytes: &[u8]) -> impl Iterator<Item = u64> {
     let words = bytes.split(|byte| !byte.is_ascii_hexdigit());
     let numbers = words.filter_map(|word| u64::from_str_radix(str::from_utf8(word).ok()?, 16).ok());
@@ -191,6 +196,13 @@ mod tests {
             super::symbol,
         );
         mutate_text("_RINvCs1234_3app4workRShEB2_", super::symbol);
+    }
+
+    #[test]
+    fn mutated_stub_replies() {
+        let greeting = "PacketSize=1000;qXfer:features:read+\nm01,02\nl\nl<architecture>i386:x86-64<";
+        let sample = format!("T02\nOK\n{}0010{}\nc3\nE14\n152{}", "0*<".repeat(8), "0*(", "0*~");
+        mutate_text(&format!("{greeting}\n{sample}\nE14\nT02\nOK\n"), super::gdb_stub);
     }
 
     #[test]

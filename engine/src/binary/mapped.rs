@@ -71,14 +71,8 @@ impl MappedIdentity {
 }
 
 fn wall_time(monotonic: u64) -> Option<SystemTime> {
-    let mut now = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: the pointer is valid for the call.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
-    let now = Duration::new(now.tv_sec as u64, now.tv_nsec as u32);
-    SystemTime::now().checked_sub(now.saturating_sub(Duration::from_nanos(monotonic)))
+    let ago = Duration::from_nanos(tracelua_probes::monotonic_nsecs().saturating_sub(monotonic));
+    SystemTime::now().checked_sub(ago)
 }
 
 fn is_on_overlay(file: &File) -> bool {
