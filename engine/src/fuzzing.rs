@@ -102,7 +102,8 @@ mod tests {
             let mut random = Rng::with_seed(seed);
             let mut bytes = original.to_vec();
             for _ in 0..random.usize(1..6) {
-                let at = random.usize(regions[random.usize(..regions.len())].clone());
+                let region = regions[random.usize(..regions.len())].clone();
+                let at = random.usize(region);
                 let elsewhere = &original[random.usize(..original.len())..];
                 let (at, patch) = match random.u8(..5) {
                     0 => (at & !7, vec![0xff; 8]),
@@ -200,9 +201,18 @@ mod tests {
 
     #[test]
     fn mutated_stub_replies() {
-        let greeting = "PacketSize=1000;qXfer:features:read+\nm01,02\nl\nl<architecture>i386:x86-64<";
-        let sample = format!("T02\nOK\n{}0010{}\nc3\nE14\n152{}", "0*<".repeat(8), "0*(", "0*~");
-        mutate_text(&format!("{greeting}\n{sample}\nE14\nT02\nOK\n"), super::gdb_stub);
+        let greeting =
+            "PacketSize=1000;qXfer:features:read+\nm01,02\nl\nl<architecture>i386:x86-64<";
+        let sample = format!(
+            "T02\nOK\n{}0010{}\nc3\nE14\n152{}",
+            "0*<".repeat(8),
+            "0*(",
+            "0*~"
+        );
+        mutate_text(
+            &format!("{greeting}\n{sample}\nE14\nT02\nOK\n"),
+            super::gdb_stub,
+        );
     }
 
     #[test]

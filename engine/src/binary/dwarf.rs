@@ -44,6 +44,8 @@ pub(crate) struct DwarfCopy {
     sections: Vec<(SectionId, Bytes)>,
     supplement: Option<Box<(Binary, DwarfCopy)>>,
     pub units: UnitIndex,
+    /// The space on disk of the file that this came from.
+    pub stored_size: u64,
 }
 
 impl DwarfCopy {
@@ -122,6 +124,7 @@ impl DwarfCopy {
             sections: sections.collect(),
             supplement,
             units: UnitIndex::default(),
+            stored_size: holder.source.stored_size(),
         };
 
         let listed = holder.section(".debug_aranges").map(|section| section.data);

@@ -43,6 +43,8 @@ pub(crate) use open::Root;
 pub(crate) use sections::Section;
 pub(crate) use table::{Binding, FunctionSymbol};
 
+pub(crate) use units::parse_unit;
+
 use crate::notice::{Notices, Progress};
 use headers::Headers;
 use source::Source;
@@ -84,7 +86,11 @@ pub(crate) struct Binary {
 
 impl Binary {
     fn new(file: File, path: PathBuf, root: Root, shared: Arc<Shared>) -> io::Result<Self> {
-        let source = Source::new(file)?;
+        let mut source = Source::new(file)?;
+        // Package managers replace a file, which leaves the open one as it was.
+        if !path.starts_with("/usr") {
+            source.snapshot_if_small();
+        }
         let mut headers = Headers::read(&source)?;
         if headers.sections.is_empty() {
             headers.sections = dynamic::sections_from_segments(&source, &headers);

@@ -14,10 +14,13 @@ const FREE_ALLOWANCE: u64 = 32 << 20;
 const ALLOWANCE_PER_STORED_BYTE: u64 = 12;
 const LARGEST_ALLOWANCE: u64 = 8 << 30;
 
+const LARGEST_SNAPSHOT: u64 = 1 << 20;
+
 pub(super) struct Source {
     pub file: Arc<File>,
     /// As of opening.
     pub metadata: Metadata,
+    snapshot: Option<Vec<u8>>,
     spent: AtomicU64,
 }
 
@@ -26,8 +29,21 @@ impl Source {
         Ok(Self {
             metadata: file.metadata()?,
             file: Arc::new(file),
+            snapshot: None,
             spent: AtomicU64::new(0),
         })
+    }
+
+    /// Reads a small file whole, so that its names survive a `cp` over it.
+    pub fn snapshot_if_small(&mut self) {
+        if self.size() <= LARGEST_SNAPSHOT {
+            self.snapshot = self.read(0, self.size()).ok();
+        }
+    }
+
+    /// What the file costs its owner.
+    pub fn stored_size(&self) -> u64 {
+        self.size().min(self.metadata.blocks().saturating_mul(512))
     }
 
     pub fn size(&self) -> u64 {
@@ -41,7 +57,7 @@ impl Source {
 
     /// Fails once the file was written to, for its bytes are then another file's.
     pub fn check_unchanged(&self) -> io::Result<()> {
-        if self.has_version(&self.file.metadata()?) {
+        if self.snapshot.is_some() || self.has_version(&self.file.metadata()?) {
             return Ok(());
         }
         Err(io::Error::other("the file changed while it was open"))
@@ -49,8 +65,8 @@ impl Source {
 
     /// Fails if `size` more bytes are out of proportion to the file.
     pub fn check_affordable(&self, size: u64) -> io::Result<()> {
-        let stored = self.size().min(self.metadata.blocks().saturating_mul(512));
-        let allowance = stored
+        let allowance = self
+            .stored_size()
             .saturating_mul(ALLOWANCE_PER_STORED_BYTE)
             .saturating_add(FREE_ALLOWANCE)
             .min(LARGEST_ALLOWANCE);
@@ -71,10 +87,9 @@ impl Source {
     }
 
     pub fn read(&self, offset: u64, size: u64) -> io::Result<Vec<u8>> {
-        self.check_within(offset, size)?;
-        self.check_affordable(size)?;
+        let mut input = self.stream(offset, size)?;
         let mut bytes = vec![0; size as usize];
-        let outcome = self.file.read_exact_at(&mut bytes, offset);
+        let outcome = input.read_exact(&mut bytes);
         self.check_unchanged()?;
         outcome.map(|()| bytes)
     }
@@ -83,8 +98,14 @@ impl Source {
     pub fn stream(&self, offset: u64, size: u64) -> io::Result<impl Read + '_> {
         self.check_within(offset, size)?;
         self.check_affordable(size)?;
-        let file = &*self.file;
-        Ok(Stream { file, offset }.take(size))
+        let input: Box<dyn Read> = match &self.snapshot {
+            Some(bytes) => Box::new(&bytes[offset as usize..]),
+            None => Box::new(Stream {
+                file: &self.file,
+                offset,
+            }),
+        };
+        Ok(input.take(size))
     }
 
     fn check_within(&self, offset: u64, size: u64) -> io::Result<()> {

@@ -102,13 +102,16 @@ impl Table {
 
     /// The innermost symbol whose size takes in the address.
     fn covering(&self, address: u64) -> Option<&FunctionSymbol> {
-        let earlier = (0..self.count_up_to(address)).rev();
+        // Real functions enclose a few others. Crafted ones could make this quadratic.
+        const MOST_ENCLOSED: usize = 1024;
+        let earlier = (0..self.count_up_to(address)).rev().take(MOST_ENCLOSED);
         let start = earlier
             .take_while(|&index| self.reach[index] > address)
             .map(|index| &self.symbols[index])
             .find(|symbol| symbol.end() > address)?
             .address;
-        self.starting_at(start).iter().find(|s| s.end() > address)
+        let mut aliases = self.starting_at(start).iter().take(MOST_ENCLOSED);
+        aliases.find(|symbol| symbol.end() > address)
     }
 }
 

@@ -5,12 +5,16 @@ use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use gimli::{DebugAranges, DebugInfoOffset, Dwarf, EndianSlice, LittleEndian, UnitType};
+use gimli::{
+    DebugAranges, DebugInfoOffset, Dwarf, EndianSlice, LittleEndian, Unit, UnitHeader, UnitType,
+};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// Units may share their tables, so a small file can be made to take very long.
 const LONGEST_INDEXING: Duration = Duration::from_secs(20);
+
+const LONGEST_FILE_LIST: usize = 2 << 20;
 
 /// Ranges that do not overlap, so that an address has one unit at most.
 #[derive(Default)]
@@ -41,7 +45,7 @@ impl UnitIndex {
             if !has_code || listed.contains(&offset) {
                 continue;
             }
-            if let Ok(unit) = dwarf.unit(header)
+            if let Ok(unit) = parse_unit(dwarf, header)
                 && let Ok(mut found) = dwarf.unit_ranges(&unit)
             {
                 while let Ok(Some(range)) = found.next() {
@@ -100,6 +104,30 @@ impl UnitIndex {
         }
         bytes
     }
+}
+
+/// Parses a unit, unless its list of files is too long: gimli keeps a hundred bytes for each.
+pub(crate) fn parse_unit<'a>(
+    dwarf: &Dwarf<Slice<'a>>,
+    header: UnitHeader<Slice<'a>>,
+) -> gimli::Result<Unit<Slice<'a>>> {
+    use gimli::{AttributeValue::DebugLineRef, Reader, Section};
+    let abbreviations = dwarf.abbreviations(&header)?;
+    let root = header.entry(&abbreviations, header.root_offset())?;
+    for attribute in root.attrs() {
+        if let DebugLineRef(offset) = attribute.value() {
+            let mut rest = *dwarf.debug_line.reader();
+            rest.skip(offset.0)?;
+            let (_, format) = rest.read_initial_length()?;
+            if rest.read_u16()? >= 5 {
+                rest.skip(2)?;
+            }
+            if rest.read_length(format)? > LONGEST_FILE_LIST {
+                return Err(gimli::Error::UnsupportedOffset);
+            }
+        }
+    }
+    Unit::new_with_abbreviations(dwarf, header, abbreviations)
 }
 
 fn section_size(dwarf: &Dwarf<Slice>) -> usize {

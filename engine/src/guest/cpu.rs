@@ -65,9 +65,15 @@ fn registers(arch: Arch, bytes: &[Option<u8>]) -> Result<Option<Registers>, Faul
         Arch::X86_64 => X86_64.into(),
         Arch::Aarch64 => AARCH64.collect(),
     };
-    let word = |bytes: &[Option<u8>]| bytes.iter().try_rfold(0, |word, byte| Some(word << 8 | u64::from((*byte)?)));
+    let word = |bytes: &[Option<u8>]| {
+        bytes
+            .iter()
+            .try_rfold(0, |word, byte| Some(word << 8 | u64::from((*byte)?)))
+    };
     let words: Vec<_> = bytes.chunks_exact(8).map(word).collect();
-    let ip = words.get(numbers.len()).ok_or(Fault::BadReply("too few registers"))?;
+    let ip = words
+        .get(numbers.len())
+        .ok_or(Fault::BadReply("too few registers"))?;
     Ok(ip.map(|ip| {
         let mut registers = Registers::at(ip);
         for (number, word) in numbers.into_iter().zip(&words) {
@@ -93,7 +99,8 @@ impl Memory<'_> {
                 return Vec::new();
             }
             let read = self.stub.memory(start, PIECE as usize);
-            read.map_err(|fault| self.fault = Some(fault)).unwrap_or_default()
+            read.map_err(|fault| self.fault = Some(fault))
+                .unwrap_or_default()
         });
         piece.get((address - start) as usize).copied()
     }

@@ -19,7 +19,10 @@ pub(crate) fn converse(lines: &[u8]) {
 
 fn sample(mut stub: Stub) -> Result<(), Fault> {
     let map = KernelSymbols::parse("1000 T code\n3000 T _etext".into()).expect("a valid map");
-    let image = Image { symbols: Symbols::Map(map), slide: 0 };
+    let image = Image {
+        symbols: Symbols::Map(map),
+        slide: 0,
+    };
     stub.greet()?;
     for cpu in 0..stub.cpus() {
         let deadline = stub.deadline();

@@ -62,7 +62,9 @@ impl Socket for TcpStream {
 
 /// `HOST:PORT`, or else the path of a Unix socket.
 pub(super) fn connect(address: &str, timeout: Duration) -> io::Result<Box<dyn Socket>> {
-    let port = address.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let port = address
+        .rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok());
     match port.filter(|_| !address.contains('/') && !Path::new(address).exists()) {
         None => Ok(Box::new(UnixStream::connect(address)?)),
         Some(("", _)) => Err(io::Error::other("the address has no host")),
@@ -88,7 +90,11 @@ pub(super) struct Link {
 impl Link {
     pub fn new(socket: Box<dyn Socket>, timeout: Duration) -> Self {
         let input = VecDeque::new();
-        Self { socket, input, timeout }
+        Self {
+            socket,
+            input,
+            timeout,
+        }
     }
 
     /// When an answer to something that is sent now is overdue.
@@ -161,7 +167,9 @@ impl Link {
         loop {
             match self.byte(deadline)? {
                 b'#' => break,
-                _ if body.len() == LONGEST_PACKET => return Err(Fault::BadReply("an endless packet")),
+                _ if body.len() == LONGEST_PACKET => {
+                    return Err(Fault::BadReply("an endless packet"));
+                }
                 byte => body.push(byte),
             }
         }
@@ -175,7 +183,8 @@ impl Link {
                 return Ok(byte);
             }
             let left = deadline.checked_duration_since(Instant::now());
-            self.socket.limit_waits(left.filter(|left| !left.is_zero()).ok_or(Fault::Timeout)?)?;
+            self.socket
+                .limit_waits(left.filter(|left| !left.is_zero()).ok_or(Fault::Timeout)?)?;
             let mut chunk = [0; 4096];
             match self.socket.read(&mut chunk) {
                 Ok(0) => return Err(Fault::Closed),
@@ -225,7 +234,10 @@ mod tests {
     #[test]
     fn runs_and_escapes_are_undone() {
         assert_eq!(expand(b"10* }\x03"), Some(b"10000#".to_vec()));
-        assert_eq!([&b"* "[..], b"0*", b"0*\x01", b"}"].map(expand), [None, None, None, None]);
+        assert_eq!(
+            [&b"* "[..], b"0*", b"0*\x01", b"}"].map(expand),
+            [None, None, None, None]
+        );
     }
 
     #[test]

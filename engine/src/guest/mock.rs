@@ -35,7 +35,10 @@ where
         let socket = accept();
         let write = |bytes: &[u8]| drop((&socket).write_all(bytes));
         let mut input = BufReader::new(&socket).bytes().map_while(Result::ok);
-        let mut left = Left { is_running: false, commands: Vec::new() };
+        let mut left = Left {
+            is_running: false,
+            commands: Vec::new(),
+        };
         let (mut resumes, mut awaits_receipt) = (0, true);
         write(&frame("T02thread:01;"));
         while let Some(byte) = input.next() {

@@ -59,7 +59,9 @@ impl Guest {
     /// Checks a `sampler` declaration and reads the symbols. The guest is not touched yet.
     pub fn new(spec: &Table, host: &Host) -> Result<Self> {
         if host.sandboxed {
-            return Err(Error::probe("this host does not let scripts connect to a guest"));
+            return Err(Error::probe(
+                "this host does not let scripts connect to a guest",
+            ));
         }
         let options = Options::parse(spec)?;
         let image = Image::open(&host.binaries, &options.symbols, options.slide)?;
@@ -70,7 +72,11 @@ impl Guest {
             known: RefCell::default(),
             incomplete: RefCell::default(),
         });
-        Ok(Self { options, names, sampler: None })
+        Ok(Self {
+            options,
+            names,
+            sampler: None,
+        })
     }
 
     pub fn describe(&self) -> String {
@@ -80,7 +86,11 @@ impl Guest {
 
     /// Connects. The listener is called on another thread, and only while the guest runs.
     pub fn start(&mut self, listener: sampler::Listener) -> Result<()> {
-        self.sampler = Some(Sampler::start(&self.options, self.names.image.clone(), listener)?);
+        self.sampler = Some(Sampler::start(
+            &self.options,
+            self.names.image.clone(),
+            listener,
+        )?);
         Ok(())
     }
 
@@ -95,7 +105,11 @@ impl Guest {
                 && let Some(reason) = stack.reason()
                 && !is_counted.replace(true)
             {
-                *names.incomplete.borrow_mut().entry(reason.into()).or_default() += 1;
+                *names
+                    .incomplete
+                    .borrow_mut()
+                    .entry(reason.into())
+                    .or_default() += 1;
             }
             stack
         })));
@@ -115,7 +129,10 @@ impl Guest {
         };
         let Some(tally) = sampler.stop() else {
             let failure = failure("the sampler failed".into());
-            return Summary { lines: Vec::new(), failure };
+            return Summary {
+                lines: Vec::new(),
+                failure,
+            };
         };
         let mut lines = self.lines(&tally);
         let failure = match tally.fault {
@@ -124,7 +141,10 @@ impl Guest {
                 lines.push(format!("sampling ended because {end}"));
                 None
             }
-            Some(fault) => failure(format!("{fault}; the {} samples so far are kept", tally.samples)),
+            Some(fault) => failure(format!(
+                "{fault}; the {} samples so far are kept",
+                tally.samples
+            )),
         };
         Summary { lines, failure }
     }
@@ -142,11 +162,15 @@ impl Guest {
         let incomplete = self.names.incomplete.borrow();
         if let Some((reason, _)) = incomplete.iter().max_by_key(|(_, count)| **count) {
             let (count, of) = (incomplete.values().sum::<u64>(), tally.samples);
-            lines.push(format!("{count} of {of} guest stacks are incomplete, most because {reason}"));
+            lines.push(format!(
+                "{count} of {of} guest stacks are incomplete, most because {reason}"
+            ));
         }
         if tally.refusals > 0 {
             let count = tally.refusals;
-            lines.push(format!("{count} samples are missing: the stub would not show a vCPU's registers"));
+            lines.push(format!(
+                "{count} samples are missing: the stub would not show a vCPU's registers"
+            ));
         }
         lines
     }
@@ -177,8 +201,16 @@ impl Names {
             match &self.image.symbols {
                 Symbols::Map(_) => frames.push(self.plain_frame(Some((address, role.interrupted)))),
                 Symbols::Elf(tables) => {
-                    let offset = tables.binary().address_to_offset(address).unwrap_or_default();
-                    frames.extend(stacks.frames_in(tables.binary(), offset, role).iter().cloned());
+                    let offset = tables
+                        .binary()
+                        .address_to_offset(address)
+                        .unwrap_or_default();
+                    frames.extend(
+                        stacks
+                            .frames_in(tables.binary(), offset, role)
+                            .iter()
+                            .cloned(),
+                    );
                 }
             }
         }
@@ -208,6 +240,9 @@ impl Names {
             ..Facts::default()
         };
         let mut known = self.known.borrow_mut();
-        known.entry(place).or_insert_with(|| from_map().unwrap_or_else(unknown).into()).clone()
+        known
+            .entry(place)
+            .or_insert_with(|| from_map().unwrap_or_else(unknown).into())
+            .clone()
     }
 }

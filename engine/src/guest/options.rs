@@ -30,7 +30,9 @@ impl Options {
             }
         }
         let get = |key: &str| table.raw_get(key).unwrap_or(Value::Nil);
-        let refuse = |key: &str, wanted: &str| Error::probe(format!("a guest's sampler needs `{key}` to be {wanted}"));
+        let refuse = |key: &str, wanted: &str| {
+            Error::probe(format!("a guest's sampler needs `{key}` to be {wanted}"))
+        };
         let text = |key, wanted| match get(key) {
             Value::String(text) if !text.as_bytes().is_empty() => Ok(text.to_string_lossy()),
             _ => Err(refuse(key, wanted)),
@@ -42,7 +44,9 @@ impl Options {
                 other => other.as_number().unwrap_or(f64::NAN),
             };
             let is_in_range = (0.01..=most).contains(&number);
-            is_in_range.then_some(number).ok_or_else(|| refuse(key, &format!("a number from 0.01 to {most}")))
+            is_in_range
+                .then_some(number)
+                .ok_or_else(|| refuse(key, &format!("a number from 0.01 to {most}")))
         };
         Ok(Self {
             address: text("guest", "its GDB stub's Unix socket or HOST:PORT")?,

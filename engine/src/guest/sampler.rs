@@ -50,12 +50,18 @@ impl Sampler {
             Error::new(ErrorKind::Target, text)
         };
         let mut stub = connect(options).map_err(|error| {
-            refuse(format!("{error}; give the Unix socket or HOST:PORT that its GDB stub listens on"))
+            refuse(format!(
+                "{error}; give the Unix socket or HOST:PORT that its GDB stub listens on"
+            ))
         })?;
         let started = Instant::now();
-        let greeting = stub.greet().and_then(|machine| stub.resume().map(|()| machine));
+        let greeting = stub
+            .greet()
+            .and_then(|machine| stub.resume().map(|()| machine));
         let machine = greeting.map_err(|fault| {
-            refuse(format!("{fault}; check that this is a GDB stub, and that no debugger is using it"))
+            refuse(format!(
+                "{fault}; check that this is a GDB stub, and that no debugger is using it"
+            ))
         })?;
         let mut tally = Tally::default();
         tally.add_pause(started.elapsed());
@@ -91,7 +97,9 @@ fn connect(options: &Options) -> std::io::Result<Stub> {
         let socket = link::connect(&address, timeout);
         drop(sender.send(socket.map(|socket| Stub::new(Link::new(socket, timeout)))));
     })?;
-    outcome.recv_timeout(timeout).map_err(|_| std::io::ErrorKind::TimedOut)?
+    outcome
+        .recv_timeout(timeout)
+        .map_err(|_| std::io::ErrorKind::TimedOut)?
 }
 
 fn agree(stub: Option<Machine>, file: Option<Machine>) -> Result<Option<Arch>, &'static str> {
@@ -129,7 +137,8 @@ impl Session {
 
     fn sample_until(&mut self, stop: &Receiver<()>) -> Result<(), Fault> {
         let mut next = Instant::now() + self.period;
-        let wait = |until: Instant| stop.recv_timeout(until.saturating_duration_since(Instant::now()));
+        let wait =
+            |until: Instant| stop.recv_timeout(until.saturating_duration_since(Instant::now()));
         while wait(next) == Err(RecvTimeoutError::Timeout) {
             self.stub.listen()?;
             let began = Instant::now();
@@ -155,7 +164,11 @@ impl Session {
                 return Err(Fault::Timeout);
             }
             match cpu::sample(&mut self.stub, cpu, self.arch, &self.image, deadline)? {
-                Some(walks) => samples.push(Sample { cpu: cpu as u32, nsecs, walks }),
+                Some(walks) => samples.push(Sample {
+                    cpu: cpu as u32,
+                    nsecs,
+                    walks,
+                }),
                 None => self.tally.refusals += 1,
             }
         }

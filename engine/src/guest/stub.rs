@@ -42,16 +42,23 @@ impl Stub {
     /// Learns what the stub offers, and what the guest is if the stub says. The guest stays paused.
     pub fn greet(&mut self) -> Result<Option<Machine>, Fault> {
         let features = self.ask_text("qSupported:xmlRegisters=i386")?;
-        let size = features.split(';').find_map(|it| it.strip_prefix("PacketSize="));
+        let size = features
+            .split(';')
+            .find_map(|it| it.strip_prefix("PacketSize="));
         if let Some(size) = size.and_then(|size| usize::from_str_radix(size, 16).ok()) {
             self.packet_size = size;
         }
         let deadline = self.deadline();
         let mut reply = self.ask_text("qfThreadInfo")?;
         while let Some(list) = reply.strip_prefix('m') {
-            let is_id = |id: &str| id.len() < 40 && id.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'.');
+            let is_id = |id: &str| {
+                id.len() < 40 && id.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'.')
+            };
             self.threads.extend(list.split(',').map(String::from));
-            if self.threads.len() > MOST_CPUS || Instant::now() > deadline || !list.split(',').all(is_id) {
+            if self.threads.len() > MOST_CPUS
+                || Instant::now() > deadline
+                || !list.split(',').all(is_id)
+            {
                 return Err(Fault::BadReply("a malformed list of vCPUs"));
             }
             reply = self.ask_text("qsThreadInfo")?;
@@ -61,7 +68,10 @@ impl Stub {
         }
         let length = (self.packet_size / 2).min(2000);
         let target = self.ask_text(&format!("qXfer:features:read:target.xml:0,{length:x}"))?;
-        let name = target.split("<architecture>").nth(1).and_then(|rest| rest.split('<').next());
+        let name = target
+            .split("<architecture>")
+            .nth(1)
+            .and_then(|rest| rest.split('<').next());
         Ok(name.map(|name| match name {
             "i386:x86-64" => Machine::X86_64,
             "aarch64" => Machine::Aarch64,
@@ -137,7 +147,9 @@ impl Stub {
             _ => hex_byte(pair).map(Some),
         });
         let bytes = bytes.collect::<Option<_>>();
-        bytes.ok_or(Fault::BadReply("malformed registers")).map(Some)
+        bytes
+            .ok_or(Fault::BadReply("malformed registers"))
+            .map(Some)
     }
 
     /// Guest memory: fewer bytes than asked for where the rest is unmapped.
@@ -214,7 +226,11 @@ impl Drop for Stub {
         }
         // QEMU takes any byte as an interrupt while the guest runs, and would then miss the
         // packet. An interrupt first, which a paused stub ignores, suits both cases.
-        if self.link.write(&[b"+", INTERRUPT, b"+", &frame("c")].concat()).is_ok() {
+        if self
+            .link
+            .write(&[b"+", INTERRUPT, b"+", &frame("c")].concat())
+            .is_ok()
+        {
             self.link.drain(Instant::now() + Duration::from_millis(100));
         }
     }

@@ -48,7 +48,11 @@ fn run(misbehave: impl Fn(&str, usize) -> Answer + Send + 'static) -> (Vec<Sampl
         Report::Ended => None,
     });
     let samples = samples.collect();
-    (samples, sampler.unwrap().stop().unwrap(), stub.join().unwrap())
+    (
+        samples,
+        sampler.unwrap().stop().unwrap(),
+        stub.join().unwrap(),
+    )
 }
 
 /// Answers a command so from the third pause on.
@@ -71,7 +75,11 @@ fn every_vcpu_is_walked_and_nothing_is_written() {
     assert!(tally.pauses > 5 && !tally.paused.is_zero() && tally.fault.is_none());
     assert!(left.is_running);
     assert_eq!(left.commands.last().unwrap(), "D");
-    assert!(left.commands.iter().all(|it| it.starts_with(['q', 'H', 'g', 'm', 'c', '^', 'D'])));
+    assert!(
+        left.commands
+            .iter()
+            .all(|it| it.starts_with(['q', 'H', 'g', 'm', 'c', '^', 'D']))
+    );
 }
 
 #[test]
@@ -93,13 +101,37 @@ fn after_any_fault_the_samples_are_kept_and_the_guest_runs() {
     let cases: [Case; 9] = [
         ("^C", || Answer::Raw(Vec::new()), Fault::Timeout),
         ("g", || Answer::Raw(b"$0000".into()), Fault::Timeout),
-        ("g", || Answer::Raw(b"$00#00".repeat(3)), bad("wrong checksums")),
-        ("g", || Answer::Packet("0".repeat(70_000)), bad("an endless packet")),
-        ("g", || Answer::Packet("*".into()), bad("a malformed packet")),
-        ("g", || Answer::Packet("nonsense".into()), bad("malformed registers")),
-        ("g", || Answer::Packet("0011".into()), bad("too few registers")),
+        (
+            "g",
+            || Answer::Raw(b"$00#00".repeat(3)),
+            bad("wrong checksums"),
+        ),
+        (
+            "g",
+            || Answer::Packet("0".repeat(70_000)),
+            bad("an endless packet"),
+        ),
+        (
+            "g",
+            || Answer::Packet("*".into()),
+            bad("a malformed packet"),
+        ),
+        (
+            "g",
+            || Answer::Packet("nonsense".into()),
+            bad("malformed registers"),
+        ),
+        (
+            "g",
+            || Answer::Packet("0011".into()),
+            bad("too few registers"),
+        ),
         ("m", || Answer::Packet("zz".into()), bad("malformed memory")),
-        ("m", || Answer::Packet("00".repeat(600)), bad("malformed memory")),
+        (
+            "m",
+            || Answer::Packet("00".repeat(600)),
+            bad("malformed memory"),
+        ),
     ];
     for (command, answer, fault) in cases {
         let (samples, tally, left) = run(later(command, answer));
@@ -149,8 +181,14 @@ fn the_guest_runs_after_a_panic() {
 #[test]
 fn a_failed_greeting_says_why_and_resumes() {
     let cases: [(fn(&str) -> Option<&str>, _); 3] = [
-        (|it| (it == "qfThreadInfo").then_some("m01;M0,1:00"), "a malformed list of vCPUs"),
-        (|it| (it == "qsThreadInfo").then_some("m03"), "a malformed list of vCPUs"),
+        (
+            |it| (it == "qfThreadInfo").then_some("m01;M0,1:00"),
+            "a malformed list of vCPUs",
+        ),
+        (
+            |it| (it == "qsThreadInfo").then_some("m03"),
+            "a malformed list of vCPUs",
+        ),
         (
             |it| match it.get(..5)? {
                 "qSupp" => Some("qXfer:features:read+"),
@@ -161,7 +199,8 @@ fn a_failed_greeting_says_why_and_resumes() {
         ),
     ];
     for (reply, why) in cases {
-        let misbehave = move |it: &str, _| reply(it).map_or(Answer::Usual, |it| Answer::Packet(it.into()));
+        let misbehave =
+            move |it: &str, _| reply(it).map_or(Answer::Usual, |it| Answer::Packet(it.into()));
         let (sampler, stub) = start_with_mock(misbehave, Box::new(drop));
         let error = sampler.err().unwrap().to_string();
         assert!(error.contains(why), "{error}");
@@ -176,12 +215,20 @@ fn options_are_checked() {
         ("{symbols='k'}", "`guest` to be"),
         ("{guest='', symbols='k'}", "`guest` to be"),
         ("{guest='s'}", "`symbols` to be"),
-        ("{guest='s', symbols='k', hz=0}", "`hz` to be a number from 0.01 to 1000"),
+        (
+            "{guest='s', symbols='k', hz=0}",
+            "`hz` to be a number from 0.01 to 1000",
+        ),
         ("{guest='s', symbols='k', timeout=0/0}", "`timeout` to be"),
-        ("{guest='s', symbols='k', slide=0.5}", "`slide` to be an integer"),
+        (
+            "{guest='s', symbols='k', slide=0.5}",
+            "`slide` to be an integer",
+        ),
         ("{guest='s', symbol='k'}", "no option `symbol`"),
     ] {
-        let error = Options::parse(&lua.load(table).eval().unwrap()).err().unwrap();
+        let error = Options::parse(&lua.load(table).eval().unwrap())
+            .err()
+            .unwrap();
         assert!(error.to_string().contains(why), "{error}");
     }
 }

@@ -24,15 +24,21 @@ pub(super) struct Lines {
     resolver: ElfResolver,
     /// By offset; `None` for a unit that blazesym must not see.
     units: HashMap<usize, Option<Vetted>>,
+    room: u64,
 }
 
 impl Lines {
     pub fn open(binary: &Binary) -> Option<Self> {
-        let path = binary.dwarf_copy()?.path();
+        let copy = binary.dwarf_copy()?;
+        let (path, room) = (copy.path(), vet::room(copy));
         // The copy's one link is an absolute path, but is looked for only under some folder.
         let resolver = guarded(binary, || ElfResolver::open_with_debug_dirs(path, ["/"]))?;
         let units = HashMap::new();
-        Some(Self { resolver, units })
+        Some(Self {
+            resolver,
+            units,
+            room,
+        })
     }
 
     /// Innermost first. The last is the real function.
@@ -45,7 +51,7 @@ impl Lines {
         let copy = binary.dwarf_copy()?;
         let unit = copy.units.unit_at(address)?;
         let vet = || {
-            let vetted = vet::unit(copy, unit, binary.name(), notices);
+            let vetted = vet::unit(copy, unit, &mut self.room, binary.name(), notices);
             vetted.map_err(|why| binary.warn(PART, why)).ok()
         };
         let vetted = self.units.entry(unit.0).or_insert_with(vet).as_ref()?;

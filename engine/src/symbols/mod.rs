@@ -60,7 +60,11 @@ impl Symbolizer {
         let aliases = binary.aliases_at(start).iter();
         // The code behind an IFUNC has another name, or none.
         let may_be_entry = address - start <= LANDING_PAD;
-        let others = if may_be_entry { binary.functions() } else { &[] };
+        let others = if may_be_entry {
+            binary.functions()
+        } else {
+            &[]
+        };
         let ifuncs = others.iter().filter(|symbol| symbol.is_ifunc);
         match aliases.chain(ifuncs).find(|symbol| is_probed(&symbol.name)) {
             Some(symbol) => {
@@ -118,7 +122,9 @@ impl Symbolizer {
             return Some(entry);
         }
         let start = function_start(binary, address);
-        let whole = binary.function_at(address).map(|symbol| whole_function(binary, symbol));
+        let whole = binary
+            .function_at(address)
+            .map(|symbol| whole_function(binary, symbol));
         let entry = whole.map_or(start, |symbol| symbol.address);
         let probed = self.probed_functions.get(&(binary.id(), entry)).cloned();
         let public = || Some(source_name(binary, &whole?.name).into());
@@ -170,8 +176,14 @@ fn function_start(binary: &Binary, address: u64) -> u64 {
 /// The function that a cold part belongs to, which may have a better name than the part carries.
 fn whole_function<'a>(binary: &'a Binary, symbol: &'a FunctionSymbol) -> &'a FunctionSymbol {
     let find = || {
-        let (name, _) = symbol.name.split_once(".cold").filter(|_| !binary.is_go())?;
-        let mut namesakes = binary.functions().iter().filter(|other| &*other.name == name);
+        let (name, _) = symbol
+            .name
+            .split_once(".cold")
+            .filter(|_| !binary.is_go())?;
+        let mut namesakes = binary
+            .functions()
+            .iter()
+            .filter(|other| &*other.name == name);
         let only = namesakes.next().filter(|_| namesakes.next().is_none())?;
         binary.function_at(only.address)
     };

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use gimli::{AttributeValue, DebugInfoOffset, Dwarf, EndianSlice, LittleEndian, Unit, UnitOffset};
 
-use crate::binary::DwarfCopy;
+use crate::binary::{DwarfCopy, parse_unit};
 use crate::notice::Notices;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -56,9 +56,15 @@ impl Vetted {
     }
 }
 
+/// How many functions, ranges, files and lines blazesym may come to keep for a binary.
+pub(super) fn room(copy: &DwarfCopy) -> u64 {
+    500_000 + copy.stored_size
+}
+
 pub(super) fn unit(
     copy: &DwarfCopy,
     offset: DebugInfoOffset,
+    room: &mut u64,
     module: &str,
     notices: &Notices,
 ) -> Result<Vetted, Unfit> {
@@ -70,13 +76,16 @@ pub(super) fn unit(
         copy,
         dwarf: &dwarf,
         steps_left: FREE_STEPS + size as u64 * STEPS_PER_BYTE,
+        room: *room,
         units: HashMap::new(),
         names: HashMap::new(),
     };
-    walk.run(Place {
+    let vetted = walk.run(Place {
         is_shared: false,
         offset: offset.0,
-    })
+    })?;
+    *room = walk.room;
+    Ok(vetted)
 }
 
 /// An offset in `.debug_info`, of this file or of the shared one.
@@ -98,6 +107,7 @@ struct Walk<'a> {
     copy: &'a DwarfCopy,
     dwarf: &'a Dwarf<Slice<'a>>,
     steps_left: u64,
+    room: u64,
     units: HashMap<Place, Rc<Unit<Slice<'a>>>>,
     names: HashMap<Place, Name>,
 }
@@ -115,6 +125,16 @@ struct Entry<'a> {
 impl<'a> Walk<'a> {
     fn run(&mut self, start: Place) -> Result<Vetted, Unfit> {
         let unit = self.unit(start)?;
+        if let Some(program) = &unit.line_program {
+            let (header, mut instructions) = (program.header(), program.header().instructions());
+            self.keep(header.file_names().len() + header.include_directories().len())?;
+            while let Some(instruction) = instructions.next_instruction(header)? {
+                use gimli::LineInstruction::{Copy, DefineFile, EndSequence, Special};
+                self.keep(
+                    matches!(instruction, Copy | DefineFile(_) | EndSequence | Special(_)).into(),
+                )?;
+            }
+        }
         let mut vetted = Vetted::default();
         // The depths in the tree of the inlined calls around the current entry.
         let mut calls: Vec<isize> = Vec::new();
@@ -132,6 +152,7 @@ impl<'a> Walk<'a> {
             }
             let entry = self.entry(&unit, false, &mut entries, attributes)?;
             let ranges = self.ranges(&unit, &entry)?;
+            self.keep(1 + ranges.len())?;
             let name = match entry.origin {
                 Some(origin) => self.name(origin, LONGEST_REFERENCE_CHAIN)?,
                 None => Name::default(),
@@ -156,6 +177,14 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
+    fn keep(&mut self, items: usize) -> Result<(), Unfit> {
+        self.room = self
+            .room
+            .checked_sub(items as u64)
+            .ok_or(Unfit::TooCostly)?;
+        Ok(())
+    }
+
     fn file(&self, is_shared: bool) -> Result<&'a Dwarf<Slice<'a>>, Unfit> {
         match is_shared {
             true => self.dwarf.sup().ok_or(Unfit::Corrupt),
@@ -168,7 +197,10 @@ impl<'a> Walk<'a> {
             return Ok(unit.clone());
         }
         let file = self.file(start.is_shared)?;
-        let unit = Rc::new(file.unit(file.unit_header(DebugInfoOffset(start.offset))?)?);
+        let unit = Rc::new(parse_unit(
+            file,
+            file.unit_header(DebugInfoOffset(start.offset))?,
+        )?);
         let codes = (1..).take_while(|&code| unit.abbreviations.get(code).is_some());
         let files = unit
             .line_program

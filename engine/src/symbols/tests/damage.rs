@@ -36,7 +36,7 @@ fn what_is_no_program_gets_one_clear_line() {
 #[test]
 fn a_file_that_shrinks_keeps_what_was_read_and_gives_no_more() {
     let shop = Workshop::new();
-    shop.run("gcc -O2 -g prog.c -o read; cp read unread");
+    shop.run("gcc -O2 -g prog.c -o read; truncate -s 2M read; cp read unread");
     let spot = shop.address("read", "spot");
     let (read, unread) = (shop.open("read"), shop.open("unread"));
     let mut symbolizer = Symbolizer::new(shop.notices.clone());
@@ -53,11 +53,12 @@ fn a_replaced_file_keeps_its_names_and_a_rewritten_one_takes_no_others() {
     shop.run(
         "gcc -O2 -g prog.c -o moved; cp moved rewritten; gcc -O2 -g -Douter=other prog.c -o new",
     );
-    shop.run("touch -d yesterday rewritten");
+    shop.run("cp moved small; truncate -s 2M rewritten; touch -d yesterday rewritten");
     let spot = shop.address("moved", "spot");
-    let (moved, rewritten) = (shop.open("moved"), shop.open("rewritten"));
-    shop.run("cat new > rewritten; mv new moved");
+    let [moved, small, rewritten] = ["moved", "small", "rewritten"].map(|it| shop.open(it));
+    shop.run("cp new small; cp new rewritten; mv new moved");
     assert_eq!(shop.frames(&moved, spot), AT_SPOT);
+    assert_eq!(shop.frames(&small, spot), AT_SPOT);
     assert_eq!(shop.frames(&rewritten, spot), "");
     assert!(
         shop.frames(&shop.open("rewritten"), spot)
@@ -155,7 +156,7 @@ fn crafted(shop: &Workshop, children: &str) -> String {
         2:"#
     );
     shop.write("lib.s", source + "\n");
-    shop.run("gcc -shared -nostdlib lib.s -o lib.so");
+    shop.run("gcc -shared -nostdlib -gz lib.s -o lib.so");
     shop.frames(&shop.open("lib.so"), shop.address("lib.so", "f"))
 }
 
@@ -164,6 +165,13 @@ fn endless_inlining_is_refused() {
     let shop = Workshop::new();
     assert_eq!(crafted(&shop, ".fill 1000000, 1, 3"), "f");
     shop.assert_warned("more than 256 levels deep");
+}
+
+#[test]
+fn a_million_entries_from_a_small_file_are_refused() {
+    let shop = Workshop::new();
+    assert_eq!(crafted(&shop, ".fill 1000000, 2, 3"), "f");
+    shop.assert_warned("out of all proportion");
 }
 
 #[test]
