@@ -1,15 +1,24 @@
 //! What scripts print and save, and its formats.
 
 mod escape;
+mod flame;
 mod json;
+pub(crate) mod metrics;
+mod pprof;
+pub(crate) mod save;
+mod sheet;
 mod snapshot;
+mod statistics;
 mod text;
 mod value;
 
 use std::io::{self, Write};
 
-pub use snapshot::{AggregationKind, Bucket, Row, Snapshot, Statistics};
-pub(crate) use snapshot::{Header, Scale, Summary};
+pub(crate) use escape::line as printable;
+pub(crate) use snapshot::Header;
+pub use snapshot::{AggregationKind, Row, Snapshot};
+pub use statistics::{Bucket, Statistics};
+pub(crate) use statistics::{Scale, Summary};
 pub use value::Value;
 
 /// One thing that a script printed.

@@ -34,7 +34,8 @@ fn printed(values: &[Value]) -> Vec<u8> {
         }
         line_is_open = !is_block;
     }
-    if line_is_open || !matches!(values.last(), Some(Value::Aggregation(_))) {
+    // A blank line after a stack parts it from the next.
+    if !matches!(values.last(), Some(Value::Aggregation(_))) {
         text.push(b'\n');
     }
     text
@@ -88,7 +89,9 @@ fn braced(entries: impl Iterator<Item = String>, indent: usize) -> String {
 
 fn is_name(bytes: &[u8]) -> bool {
     bytes.first().is_some_and(|first| !first.is_ascii_digit())
-        && bytes.iter().all(|&c| c.is_ascii_alphanumeric() || c == b'_')
+        && bytes
+            .iter()
+            .all(|&c| c.is_ascii_alphanumeric() || c == b'_')
 }
 
 /// Lua's `%.14g`, with `.0` on what would look like an integer.
@@ -104,7 +107,10 @@ fn float(value: f64) -> String {
         return format!("{digits}e{exponent:+03}");
     }
     let fixed = format!("{value:.*}", (13 - exponent) as usize);
-    match fixed.split_once('.').map(|(a, b)| (a, b.trim_end_matches('0'))) {
+    match fixed
+        .split_once('.')
+        .map(|(a, b)| (a, b.trim_end_matches('0')))
+    {
         Some((whole, "")) => format!("{whole}.0"),
         Some((whole, fraction)) => format!("{whole}.{fraction}"),
         None => format!("{fixed}.0"),
@@ -113,8 +119,7 @@ fn float(value: f64) -> String {
 
 fn stack(stack: &Stack) -> String {
     let lines = stack.to_string();
-    let lines = lines.lines().map(|line| escape::line(line.as_bytes()) + "\n");
-    lines.collect()
+    escape::lines(lines.as_bytes()).into_owned() + "\n"
 }
 
 /// A key on one line.
@@ -129,20 +134,21 @@ pub(super) fn key(key: &Datum) -> String {
 }
 
 fn plain_keys(row: &Row) -> Vec<String> {
-    let plain = row.keys.iter().filter(|key| !matches!(key, Datum::Stack(_)));
-    plain.map(key).collect()
+    row.plain_keys().map(|(_, plain)| key(plain)).collect()
 }
 
-/// A row's stacks, the last key first, so that a kernel stack sits on top of its user stack.
+/// Innermost first. Beside another stack, an empty one is left out.
 fn push_stacks(text: &mut String, row: &Row) {
-    for key in row.keys.iter().rev() {
-        if let Datum::Stack(value) = key {
-            text.extend(stack(value).lines().map(|line| format!("  {line}\n")));
-        }
+    let mut stacks = row.stacks();
+    if stacks.iter().any(|it| !it.frames().is_empty()) {
+        stacks.retain(|it| !it.frames().is_empty() || !it.is_complete());
+    }
+    for value in stacks.iter().rev() {
+        text.extend(stack(value).lines().map(|line| format!("  {line}\n")));
     }
 }
 
-pub(crate) fn snapshot(snapshot: &Snapshot) -> String {
+pub(super) fn snapshot(snapshot: &Snapshot) -> String {
     let mut text = escape::line(snapshot.name().as_bytes()).into_owned();
     if let Some(unit) = snapshot.unit() {
         let _ = write!(text, " ({})", escape::line(unit.as_bytes()));
@@ -210,7 +216,10 @@ fn push_bars(text: &mut String, statistics: &Statistics) {
     let count_width = tallest.to_string().len();
     for (Bucket { count, .. }, range) in buckets.iter().zip(ranges) {
         let bar = "#".repeat((count * BAR_WIDTH).div_ceil(tallest) as usize);
-        let _ = writeln!(text, "    {range:>range_width$}  {count:count_width$} |{bar}");
+        let _ = writeln!(
+            text,
+            "    {range:>range_width$}  {count:count_width$} |{bar}"
+        );
     }
 }
 
@@ -232,7 +241,18 @@ mod tests {
         let lua = mlua::Lua::new();
         let tostring: mlua::Function = lua.globals().get("tostring").unwrap();
         let mut random = fastrand::Rng::with_seed(1);
-        let edges = [0.0, -0.0, 3.0, 0.1, 1e13, 1e14, 1e15, 1e-4, 1e-5, f64::INFINITY];
+        let edges = [
+            0.0,
+            -0.0,
+            3.0,
+            0.1,
+            1e13,
+            1e14,
+            1e15,
+            1e-4,
+            1e-5,
+            f64::INFINITY,
+        ];
         let any = (0..5000).map(|i| match i % 2 {
             0 => f64::from_bits(random.u64(..)),
             _ => random.f64() * 10f64.powi(random.i32(-6..17)),

@@ -1,50 +1,204 @@
-//! Aggregations and maps.
+//! Aggregations and maps: their halves in user space and in the kernel, and the traffic between.
 
+mod aggregation;
+mod builtins;
+mod map;
+mod options;
+mod strings;
+mod table;
+mod words;
+
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use mlua::{Lua, Table, Value};
+use mlua::{Lua, WeakLua};
+use rustc_hash::FxHashMap;
 
-use crate::builtins::Builtin;
-use crate::output::{Output, Snapshot};
+use crate::error::Result;
+use crate::host::Host;
+use crate::output::metrics::Server;
+use crate::output::{self, Output, Snapshot};
+use aggregation::Aggregation;
+pub(crate) use aggregation::snapshot_of;
+pub(crate) use builtins::BUILTINS;
+use map::Map;
+pub(crate) use map::entries_of;
+use strings::Strings;
+use table::{Batch, Table};
+use words::LuaStacks;
 
-pub(crate) const BUILTINS: &[Builtin] = &[];
+/// Offsets from an aggregation's or a map's first counter, as in `store_aggregations.h`.
+const DROPPED: u32 = 0;
+const KEYLESS: u32 = 1;
 
-pub(crate) struct Store;
+/// One tracer's aggregations and maps.
+pub(crate) struct Store {
+    lua: WeakLua,
+    host: Rc<Host>,
+    strings: Strings,
+    lua_stacks: RefCell<LuaStacks>,
+    aggregations: RefCell<Vec<Rc<Aggregation>>>,
+    /// The aggregations that the kernel updates, by their id there.
+    in_kernel: RefCell<FxHashMap<u16, Rc<Aggregation>>>,
+    floors_are_stale: Cell<bool>,
+    tables: RefCell<Vec<Rc<Table>>>,
+    /// The maps that the kernel has held, or that have dropped something.
+    maps: RefCell<Vec<Rc<Map>>>,
+    servers: RefCell<Vec<Server>>,
+}
 
-pub(crate) fn install<H>(lua: &Lua, _host: &Rc<H>) -> mlua::Result<()> {
-    lua.set_app_data(Rc::new(Store));
+pub(crate) fn install(lua: &Lua, host: &Rc<Host>) -> mlua::Result<()> {
+    lua.set_app_data(Rc::new(Store {
+        lua: lua.weak(),
+        host: host.clone(),
+        strings: Strings::new(),
+        lua_stacks: RefCell::default(),
+        aggregations: RefCell::default(),
+        in_kernel: RefCell::default(),
+        floors_are_stale: Cell::new(false),
+        tables: RefCell::default(),
+        maps: RefCell::default(),
+        servers: RefCell::default(),
+    }));
+    crate::builtins::register_userdata(lua, aggregation::recognise);
+    crate::builtins::register_userdata(lua, map::recognise);
     Ok(())
 }
 
 impl Store {
     pub fn of(lua: &Lua) -> Rc<Self> {
         let store = lua.app_data_ref::<Rc<Self>>();
-        store.expect("the store is installed with the state").clone()
+        store
+            .expect("the store is installed with the state")
+            .clone()
     }
 
+    /// The id by which generated code knows a constant string, from now on.
     pub fn string_id(&self, bytes: &[u8]) -> u64 {
-        std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, bytes)
+        if let Some(runtime) = self.host.runtime_if_made() {
+            self.strings.share_seed(runtime);
+        }
+        self.strings.pin(bytes)
     }
 
-    pub fn tick(&self) {}
-
-    pub fn results(&self) -> crate::Result<Vec<Output>> {
-        Ok(Vec::new())
+    /// Does the work that only the Lua thread can. Wants calling every 100 ms or so.
+    pub fn tick(&self) {
+        if let Err(error) = self.try_tick() {
+            self.host.notices.warn(error.to_string());
+        }
     }
 
-    pub fn find(&self, _title: &str) -> Option<Snapshot> {
-        None
+    fn try_tick(&self) -> Result<()> {
+        for table in self.tables.borrow().iter() {
+            self.absorb(table.backlog());
+        }
+        if self.floors_are_stale.replace(false) {
+            let in_kernel = self.in_kernel.borrow();
+            in_kernel.values().for_each(|it| it.publish_floor());
+        }
+        if self.strings.wants_collection() {
+            self.collect_strings()?;
+        }
+        for server in self.servers.borrow().iter() {
+            server.answer(|| self.metrics())?;
+        }
+        Ok(())
+    }
+
+    fn collect_strings(&self) -> Result<()> {
+        self.strings.next_generation();
+        // Maps first: an id that leaves a map during the scan is in a table by the time it drains.
+        for map in self.maps.borrow().iter() {
+            map.each_string_id(|id| self.strings.touch(id))?;
+        }
+        for table in self.tables.borrow().iter() {
+            self.absorb(table.drain()?);
+        }
+        self.strings.sweep();
+        Ok(())
+    }
+
+    fn metrics(&self) -> Result<String> {
+        let aggregations = self.aggregations.borrow();
+        let titled = aggregations.iter().filter(|it| it.header.title.is_some());
+        let snapshots: Result<Vec<_>> = titled.map(|it| it.snapshot(self, usize::MAX)).collect();
+        Ok(output::metrics::render(&snapshots?))
+    }
+
+    /// What prints at the end of the run. Aggregations with `save=` are written instead.
+    pub fn results(&self) -> Result<Vec<Output>> {
+        let mut results = Vec::new();
+        for aggregation in self.aggregations.borrow().iter() {
+            let options = &aggregation.options;
+            if options.quiet && options.save.is_none() {
+                aggregation.refresh(self)?;
+                continue;
+            }
+            let snapshot = aggregation.snapshot(self, usize::MAX)?;
+            if let Some(path) = &options.save {
+                match snapshot.save(path) {
+                    Ok(()) => continue,
+                    // The data is printed, so that a long run is not for nothing.
+                    Err(error) => self.host.notices.warn(error.to_string()),
+                }
+            }
+            if !snapshot.rows().is_empty() {
+                results.push(Output::Result(snapshot));
+            }
+        }
+        Ok(results)
+    }
+
+    /// The newest aggregation with this title.
+    pub fn find(&self, title: &str) -> Option<Snapshot> {
+        let aggregations = self.aggregations.borrow();
+        let is_wanted = |it: &&Rc<Aggregation>| it.header.title.as_deref() == Some(title);
+        let snapshot = aggregations
+            .iter()
+            .rfind(is_wanted)?
+            .snapshot(self, usize::MAX);
+        let warn = |error: &crate::Error| self.host.notices.warn(error.to_string());
+        snapshot.inspect_err(warn).ok()
     }
 
     pub fn losses(&self) -> Vec<String> {
-        Vec::new()
+        let (aggregations, maps) = (self.aggregations.borrow(), self.maps.borrow());
+        let aggregations = aggregations.iter().filter_map(|it| it.loss());
+        let maps = maps.iter().filter_map(|it| it.loss());
+        aggregations
+            .chain(maps)
+            .chain(self.strings.loss())
+            .collect()
     }
-}
 
-pub(crate) fn snapshot_of(_: &Lua, _: &Value) -> mlua::Result<Option<Snapshot>> {
-    Ok(None)
-}
+    /// The runtime, ready to take strings.
+    fn runtime(&self) -> Result<Arc<tracelua_probes::Runtime>> {
+        let runtime = self.host.runtime()?;
+        self.strings.listen(&runtime)?;
+        Ok(runtime)
+    }
 
-pub(crate) fn entries_of(_: &Lua, _: &Value) -> mlua::Result<Option<Table>> {
-    Ok(None)
+    /// The table for so many keys in an update, and so many different updates.
+    fn table(&self, key_count: usize, max_keys: usize) -> Result<Rc<Table>> {
+        let size = table::Size::fitting(key_count, max_keys);
+        let mut tables = self.tables.borrow_mut();
+        if let Some(table) = tables.iter().find(|table| table.size() == size) {
+            return Ok(table.clone());
+        }
+        let table = Rc::new(Table::new(&self.runtime()?, size)?);
+        tables.push(table.clone());
+        Ok(table)
+    }
+
+    /// Moves what was drained from a table to the aggregations that it belongs to.
+    fn absorb(&self, batch: Batch) {
+        let in_kernel = self.in_kernel.borrow();
+        for entry in batch.entries() {
+            if let Some(aggregation) = in_kernel.get(&entry.aggregation()) {
+                aggregation.absorb(self, &entry);
+                self.floors_are_stale.set(true);
+            }
+        }
+    }
 }

@@ -1,3 +1,7 @@
 /* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
-/* Aggregations and maps. */
+/* Aggregations and maps. The engine's store/ mirrors the layouts. */
 #pragma once
+
+#include "store_strings.h"
+#include "store_aggregations.h"
+#include "store_maps.h"

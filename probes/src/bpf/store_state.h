@@ -2,6 +2,10 @@
 /* The part of the scratch that aggregations and maps use. */
 #pragma once
 
+#define MAP_CLASSES 32
+
 struct store_state {
-	u64 unused;
+	u64 hash;
+	/* Changes whenever this scratch writes to a map of the class. */
+	u32 map_writes[MAP_CLASSES];
 };

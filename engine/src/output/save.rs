@@ -1,0 +1,128 @@
+//! Writes files, whole or not at all.
+
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use mlua::Lua;
+use tempfile::NamedTempFile;
+
+use super::{Snapshot, Value, flame, json, pprof, sheet};
+use crate::error::{Error, Result};
+use crate::host::Host;
+
+type Encoder = fn(&Snapshot) -> io::Result<Vec<u8>>;
+
+const FORMATS: [(&str, Encoder); 5] = [
+    (".svg", flame::graph),
+    (".folded", |it| Ok(flame::folded(it).into())),
+    (".pb.gz", pprof::encode),
+    (".json", |it| Ok((json::snapshot(it) + "\n").into())),
+    (".csv", sheet::encode),
+];
+
+impl Snapshot {
+    /// Writes a file, whole or not at all, in the format that its name ends in: `.svg` (a flame
+    /// graph), `.folded`, `.pb.gz` (pprof), `.json` or `.csv`.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let bytes = encoder(path)?(self).map_err(|error| failure(path, error))?;
+        write(path, &bytes)
+    }
+}
+
+fn encoder(path: &Path) -> Result<Encoder> {
+    let name = path.as_os_str().as_bytes().to_ascii_lowercase();
+    let format = FORMATS
+        .iter()
+        .find(|(ending, _)| name.ends_with(ending.as_bytes()));
+    let endings = FORMATS.map(|(ending, _)| ending).join(", ");
+    let unknown = || failure(path, format!("its name must end in one of {endings}"));
+    format.map(|(_, encoder)| *encoder).ok_or_else(unknown)
+}
+
+fn failure(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::file(format!("cannot write {}: {cause}", path.display()))
+}
+
+/// A file beside `path`, to be renamed to it.
+fn draft(path: &Path) -> Result<NamedTempFile> {
+    let mode = match fs::symlink_metadata(path) {
+        Ok(old) if old.is_file() => old.permissions().mode() & 0o777,
+        // Renaming would replace the link or the device itself.
+        Ok(_) => return Err(failure(path, "it exists, and is not a regular file")),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => 0o666,
+        Err(error) => return Err(failure(path, error.kind())),
+    };
+    if path.file_name().is_none() || path.as_os_str().as_bytes().ends_with(b"/") {
+        return Err(failure(path, "it is not a file's name"));
+    }
+    let folder = path.parent().filter(|folder| *folder != Path::new(""));
+    let mut builder = tempfile::Builder::new();
+    builder
+        .prefix(".tracelua-")
+        .permissions(Permissions::from_mode(mode));
+    builder
+        .tempfile_in(folder.unwrap_or(Path::new(".")))
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                failure(path, "its folder does not exist, or takes no files")
+            }
+            kind => failure(path, kind),
+        })
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut draft = draft(path)?;
+    let written = draft
+        .as_file_mut()
+        .write_all(bytes)
+        .and_then(|()| draft.as_file().sync_data());
+    written.map_err(|error| failure(path, error))?;
+    draft
+        .persist(path)
+        .map(drop)
+        .map_err(|error| failure(path, error.error))
+}
+
+/// Fails as saving an aggregation there would.
+pub(crate) fn check_snapshot_path(path: &Path) -> Result<()> {
+    encoder(path).and_then(|_| draft(path)).map(drop)
+}
+
+/// Fails if the host keeps scripts from files and the network.
+pub(crate) fn permit(lua: &Lua) -> mlua::Result<()> {
+    match Host::of(lua).sandboxed {
+        true => Err(mlua::Error::runtime(
+            "this host keeps scripts from files and the network",
+        )),
+        false => Ok(()),
+    }
+}
+
+/// A path that a script may write to.
+pub(crate) fn path(lua: &Lua, value: &mlua::Value) -> mlua::Result<PathBuf> {
+    permit(lua)?;
+    let refuse = || mlua::Error::runtime(format!("expected a path, got {}", value.type_name()));
+    Ok(OsStr::from_bytes(&value.as_string().ok_or_else(refuse)?.as_bytes()).into())
+}
+
+/// Writes an aggregation by the path's ending, a string as it is, and anything else as JSON.
+pub(crate) fn value(path: &Path, value: &Value) -> Result<()> {
+    match value {
+        Value::Aggregation(snapshot) => snapshot.save(path),
+        Value::String(bytes) => write(path, bytes),
+        _ => write(path, (json::value(value) + "\n").as_bytes()),
+    }
+}
+
+/// Fails as `value` would, without writing.
+pub(crate) fn check(path: &Path, value: &Value) -> Result<()> {
+    match value {
+        Value::Aggregation(_) => check_snapshot_path(path),
+        _ => draft(path).map(drop),
+    }
+}

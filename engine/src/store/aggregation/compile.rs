@@ -1,0 +1,149 @@
+//! The code generation of `add`.
+
+use std::rc::Rc;
+
+use mlua::AnyUserData;
+use tracelua_probes::code::Argument::{Map, Scratch, Slots, Value as Scalar};
+use tracelua_probes::code::Operand::{self, Const};
+use tracelua_probes::code::{Arithmetic, Slot};
+
+use super::Aggregation;
+use super::lua::Handle;
+use crate::compile::{Codegen, Compiled, Object, Stop, Value};
+use crate::output::{AggregationKind as Kind, Scale};
+use crate::store::Store;
+use crate::store::table::{ID_SHIFT, MAX_KEYS_AN_UPDATE, Size, TAG_BITS};
+
+/// As in `store_aggregations.h`.
+const KEEP_SUM: i64 = 1;
+const KEEP_MIN: i64 = 2;
+const KEEP_MAX: i64 = 4;
+const KEEP_ABOVE_FLOOR: i64 = 8;
+
+pub(crate) fn recognise(userdata: &AnyUserData) -> Option<Rc<dyn Object>> {
+    Some(Rc::new(userdata.borrow::<Handle>().ok()?.clone()))
+}
+
+impl Object for Handle {
+    fn describe(&self) -> &'static str {
+        "an aggregation"
+    }
+
+    fn method(&self, cg: &mut Codegen, name: &str, arguments: &[Value]) -> Compiled<Vec<Value>> {
+        if name != "add" {
+            return Err(Stop::NeedsLua(format!(
+                "it calls :{name}() of an aggregation"
+            )));
+        }
+        if cg.effects_allowed() {
+            self.0.compile_add(cg, arguments)?;
+        }
+        Ok(Vec::new())
+    }
+}
+
+/// Where in the kernel an update goes. Under `--explain` that is nowhere.
+#[derive(Default)]
+struct Destination {
+    id: u16,
+    counters: u32,
+    floor_cell: u32,
+    cells: [u32; 2],
+    descriptors: [i32; 2],
+}
+
+impl Aggregation {
+    fn compile_add(self: &Rc<Self>, cg: &mut Codegen, arguments: &[Value]) -> Compiled<()> {
+        let kind = self.header.kind;
+        let (value, keys) = match (kind, arguments) {
+            (Kind::Count, []) => return self.compile_keyless_count(cg),
+            (Kind::Count, keys) => (Const(0), keys),
+            (_, [value, keys @ ..]) => (cg.rounded_down(value)?, keys),
+            (_, []) => return Err(Stop::Raises),
+        };
+        if keys.len() > MAX_KEYS_AN_UPDATE {
+            return Err(Stop::NeedsLua(format!(
+                "it adds under more than {MAX_KEYS_AN_UPDATE} keys"
+            )));
+        }
+        let words: Vec<_> = keys
+            .iter()
+            .map(|key| cg.word(key))
+            .collect::<Compiled<_>>()?;
+        let to = self.destination(cg, Some(keys.len()))?;
+
+        let mut header = Const(i64::from(to.id) << ID_SHIFT);
+        for (word, i) in words.iter().zip(0..) {
+            let code = cg.compute(Arithmetic::Add, word.tag, Const(1));
+            let code = cg.compute(Arithmetic::ShiftLeft, code, Const((TAG_BITS * i).into()));
+            header = cg.compute(Arithmetic::Or, header, code);
+        }
+        let indexes = [to.cells[0], to.cells[1], to.floor_cell, to.counters];
+        let mut update = indexes.map(|index| Const(index.into())).to_vec();
+        update.extend([value, header, self.compile_bin(cg, value)]);
+        let padded = words
+            .iter()
+            .map(|word| word.bits)
+            .chain(std::iter::repeat(Const(0)));
+        update.extend(padded.take(Size::fitting(keys.len(), 0).keys));
+        let update: Slot = cg.slots(&update);
+
+        let keep = match kind {
+            Kind::Count => 0,
+            Kind::Sum | Kind::Avg => KEEP_SUM,
+            Kind::Min => KEEP_MIN,
+            Kind::Max => KEEP_MAX,
+            Kind::Stats | Kind::Hist | Kind::LinearHist => KEEP_SUM | KEEP_MIN | KEEP_MAX,
+            Kind::Largest => KEEP_ABOVE_FLOOR,
+        };
+        let [even, odd] = to.descriptors.map(Map);
+        cg.call(
+            "tl_aggregate",
+            &[Scratch, even, odd, Slots(update), Scalar(Const(keep))],
+        );
+        Ok(())
+    }
+
+    fn compile_keyless_count(self: &Rc<Self>, cg: &mut Codegen) -> Compiled<()> {
+        let counters = Const(self.destination(cg, None)?.counters.into());
+        cg.call("tl_count_keyless", &[Scratch, Scalar(counters)]);
+        Ok(())
+    }
+
+    fn compile_bin(&self, cg: &mut Codegen, value: Operand) -> Operand {
+        match self.scale {
+            Scale::Single if self.header.kind == Kind::Largest => value,
+            Scale::Single => Const(0),
+            Scale::Logarithmic => Operand::Slot(cg.query("tl_logarithmic_bin", &[Scalar(value)])),
+            Scale::Linear { low, high, step } => {
+                let arguments = [value, Const(low), Const(high), Const(step)].map(Scalar);
+                Operand::Slot(cg.query("tl_linear_bin", &arguments))
+            }
+        }
+    }
+
+    /// `key_count` is `None` for an update that needs no table.
+    fn destination(
+        self: &Rc<Self>,
+        cg: &Codegen,
+        key_count: Option<usize>,
+    ) -> Compiled<Destination> {
+        let store = Store::of(cg.lua());
+        let mut to = Destination::default();
+        if store.host.explaining {
+            return Ok(to);
+        }
+        let kernel = self.in_kernel(&store)?;
+        (to.id, to.counters) = (kernel.id(), kernel.counters.index());
+        to.floor_cell = kernel.floor.index();
+        if let Some(key_count) = key_count {
+            let table = store.table(key_count, self.options.max_keys)?;
+            (to.cells, to.descriptors) = (table.cells(), table.descriptors());
+            let mut tables = kernel.tables.borrow_mut();
+            if !tables.iter().any(|known| Rc::ptr_eq(known, &table)) {
+                tables.push(table);
+            }
+        }
+        Ok(to)
+    }
+}

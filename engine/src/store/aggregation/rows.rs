@@ -1,0 +1,119 @@
+//! Lists of rows: plain Lua tables, which still print and save as their aggregation does.
+
+use mlua::{AnyUserData, Lua, Table, Value};
+
+use crate::output::{self, Row, Snapshot};
+use crate::store::words;
+
+/// In a list's metatable: the snapshot, with only those rows that have statistics.
+const SOURCE: &str = "source";
+/// In a list's metatable: for each table of statistics, its row in the source.
+const PLACES: &str = "places";
+
+/// What `get` gives, and what a row has as its `value`.
+pub(super) fn value(lua: &Lua, row: &Row) -> mlua::Result<Value> {
+    let Some(statistics) = &row.statistics else {
+        return Ok(Value::Integer(row.value));
+    };
+    let table = lua.create_table_from(statistics.figures())?;
+    let buckets = lua.create_table()?;
+    for bucket in statistics.buckets() {
+        let fields = [
+            ("low", bucket.low),
+            ("high", bucket.high),
+            ("count", bucket.count as i64),
+        ];
+        buckets.raw_push(lua.create_table_from(fields)?)?;
+    }
+    if buckets.raw_len() > 0 {
+        table.raw_set("buckets", buckets)?;
+    }
+    Ok(Value::Table(table))
+}
+
+pub(super) fn to_lua(lua: &Lua, mut snapshot: Snapshot) -> mlua::Result<Table> {
+    let list = lua.create_table_with_capacity(snapshot.rows.len(), 0)?;
+    let places = lua.create_table()?;
+    for (index, row) in snapshot.rows.iter().enumerate() {
+        let keys = lua.create_table_with_capacity(row.keys.len(), 0)?;
+        for (key, position) in row.keys.iter().zip(1..) {
+            keys.raw_seti(position, words::to_lua(lua, key)?)?;
+        }
+        if row.keys.contains(&crate::Datum::Nil) {
+            keys.raw_set("n", row.keys.len())?;
+        }
+        let value = value(lua, row)?;
+        if value.is_table() {
+            places.raw_set(&value, index)?;
+        }
+        let fields = [("keys", Value::Table(keys)), ("value", value)];
+        list.raw_seti(index + 1, lua.create_table_from(fields)?)?;
+    }
+
+    snapshot.rows.retain(|row| row.statistics.is_some());
+    snapshot.rows.shrink_to_fit();
+    let metatable = lua.create_table()?;
+    metatable.raw_set(SOURCE, lua.create_any_userdata(snapshot)?)?;
+    metatable.raw_set(PLACES, places)?;
+    metatable.raw_set("__tostring", lua.create_function(to_string)?)?;
+    metatable.raw_set(
+        "__index",
+        lua.create_table_from([("save", lua.create_function(save)?)])?,
+    )?;
+    list.set_metatable(Some(metatable))?;
+    Ok(list)
+}
+
+/// The list as it is now: a script may have sorted it, or changed or removed rows.
+pub(super) fn from_lua(list: &Table) -> mlua::Result<Option<Snapshot>> {
+    let Some(metatable) = list.metatable() else {
+        return Ok(None);
+    };
+    let source = metatable.raw_get::<AnyUserData>(SOURCE);
+    let Ok(source) = source.and_then(|source| source.borrow::<Snapshot>()) else {
+        return Ok(None);
+    };
+    let places: Table = metatable.raw_get(PLACES)?;
+    let mut rows = Vec::new();
+    for row in list.sequence_values::<Table>() {
+        let row = row?;
+        let (keys, value): (Table, Value) = (row.raw_get("keys")?, row.raw_get("value")?);
+        let key_count = keys
+            .raw_get::<Option<u16>>("n")?
+            .map_or(keys.raw_len(), usize::from);
+        let keys = (1..=key_count).map(|i| words::require(&keys.raw_get(i)?, "a key"));
+        let keys = keys.collect::<mlua::Result<_>>()?;
+        let place = places.raw_get::<Option<usize>>(&value)?;
+        rows.push(match place.and_then(|place| source.rows.get(place)) {
+            Some(row) => Row {
+                keys,
+                ..row.clone()
+            },
+            None => Row {
+                keys,
+                value: super::lua::whole_value(&value)?,
+                statistics: None,
+            },
+        });
+    }
+    let header = source.header.clone();
+    Ok(Some(Snapshot {
+        header,
+        rows,
+        ..*source
+    }))
+}
+
+fn snapshot(lua: &Lua, this: &Value) -> mlua::Result<Snapshot> {
+    let refuse = || mlua::Error::runtime("expected an aggregation: call its methods with ':'");
+    super::snapshot_of(lua, this)?.ok_or_else(refuse)
+}
+
+pub(super) fn to_string(lua: &Lua, this: Value) -> mlua::Result<String> {
+    Ok(snapshot(lua, &this)?.to_string().trim_end().into())
+}
+
+pub(super) fn save(lua: &Lua, (this, path): (Value, Value)) -> mlua::Result<()> {
+    let snapshot = snapshot(lua, &this)?;
+    Ok(snapshot.save(output::save::path(lua, &path)?)?)
+}

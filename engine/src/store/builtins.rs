@@ -1,0 +1,243 @@
+//! The globals that make aggregations and maps and export them, and the documentation of all.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use mlua::{Error, FromLuaMulti, IntoLuaMulti, Lua, MultiValue, Value};
+
+use super::aggregation::{create, create_largest, create_linear};
+use super::{Store, map, words};
+use crate::builtins::{Builtin, Call};
+use crate::doc::{Entry, Topic};
+use crate::output::metrics::Server;
+use crate::output::{self, AggregationKind as Kind};
+
+const DEFAULT_METRICS_PORT: u16 = 9633;
+
+const fn member(name: &'static str, signature: &'static str, text: &'static str) -> Builtin {
+    let doc = Entry {
+        topic: Topic::Aggregations,
+        name,
+        signature,
+        text,
+    };
+    Builtin {
+        doc,
+        call: None,
+        compile: None,
+    }
+}
+
+const fn global(
+    name: &'static str,
+    signature: &'static str,
+    text: &'static str,
+    call: Call,
+) -> Builtin {
+    Builtin {
+        call: Some(call),
+        ..member(name, signature, text)
+    }
+}
+
+const fn for_output(mut builtin: Builtin) -> Builtin {
+    builtin.doc.topic = Topic::Output;
+    builtin
+}
+
+const MAKER: &str = "fun(options?: string|table): Aggregation";
+
+pub(crate) const BUILTINS: &[Builtin] = &[
+    global(
+        "count",
+        MAKER,
+        "Makes an aggregation that counts the calls of `:add(keys...)`. Every aggregation takes a \
+         title, or a table of `title`, `unit`, `labels` (names for its keys), `quiet` (do not print \
+         it at the end), `save` (write it to this path at the end) and `max_keys` (100,000).",
+        |lua, it| create(lua, Kind::Count, it),
+    ),
+    global(
+        "sum",
+        MAKER,
+        "Makes an aggregation that adds values up.",
+        |lua, it| create(lua, Kind::Sum, it),
+    ),
+    global(
+        "min",
+        MAKER,
+        "Makes an aggregation that keeps the least value.",
+        |lua, it| create(lua, Kind::Min, it),
+    ),
+    global(
+        "max",
+        MAKER,
+        "Makes an aggregation that keeps the greatest value.",
+        |lua, it| create(lua, Kind::Max, it),
+    ),
+    global(
+        "avg",
+        MAKER,
+        "Makes an aggregation that gives the mean, rounded down.",
+        |lua, it| create(lua, Kind::Avg, it),
+    ),
+    global(
+        "stats",
+        MAKER,
+        "Makes an aggregation whose value is a table of `count`, `sum`, `avg`, `min` and `max`.",
+        |lua, it| create(lua, Kind::Stats, it),
+    ),
+    global(
+        "hist",
+        MAKER,
+        "Makes a histogram with a bucket for each power of two. Its value has the fields of `stats`, \
+         `p50`, `p90` and `p99` (within 2 %), and `buckets`, a list of `{low=, high=, count=}`.",
+        |lua, it| create(lua, Kind::Hist, it),
+    ),
+    global(
+        "lhist",
+        "fun(low: integer, high: integer, step: integer, options?: string|table): Aggregation",
+        "Makes a histogram with buckets of `step`, and one each for values below `low` and from \
+         `high` up. Its percentiles are right to within a bucket.",
+        create_linear,
+    ),
+    global(
+        "largest",
+        "fun(n: integer, options?: string|table): Aggregation",
+        "Makes an aggregation that keeps the `n` largest values, each with its keys.",
+        create_largest,
+    ),
+    member(
+        "Aggregation:add",
+        "fun(...: any)",
+        "Records a value under any number of keys: `a:add(value, keys...)`, or `c:add(keys...)` for \
+         a `count`. Keys are integers, strings, booleans, stacks or nil. A float value is rounded down.",
+    ),
+    member(
+        "Aggregation:get",
+        "fun(...: any): any",
+        "The value under these keys. If there is none: 0 for `count` and `sum`, else nil.",
+    ),
+    member(
+        "Aggregation:rows",
+        "fun(): table",
+        "A list of `{keys={...}, value=...}`, largest first. The list prints, and has `:save`, as \
+         the aggregation does. Where a key is nil, `keys.n` says how many there are.",
+    ),
+    member(
+        "Aggregation:top",
+        "fun(n: integer): table",
+        "The first `n` of `rows()`.",
+    ),
+    member(
+        "Aggregation:take",
+        "fun(): table",
+        "Gives `rows()` and clears, as one step: every update is in this result or in the next.",
+    ),
+    member(
+        "Aggregation:clear",
+        "fun()",
+        "Forgets everything that was recorded.",
+    ),
+    member(
+        "Aggregation:percentile",
+        "fun(percent: number, ...: any): integer?",
+        "A percentile of a histogram's values under these keys, or nil if there are none.",
+    ),
+    member(
+        "Aggregation:save",
+        "fun(path: string)",
+        "Writes a file, whole or not at all, in the format that its name ends in: `.svg` (a flame \
+         graph), `.folded`, `.pb.gz` (pprof), `.json` or `.csv`.",
+    ),
+    global(
+        "map",
+        "fun(options?: string|table): table",
+        "Makes state that actions can share without leaving the kernel: `m[k] = v`, `m[k]`, \
+         `m[k] = nil`, `pairs(m)`, and `#m` for the number of keys. Keys and values are integers, \
+         strings, booleans or stacks; a value may also be a flat record of them, which is copied in. \
+         The options are `title` and `max_keys` (100,000).",
+        map::create,
+    ),
+    for_output(global(
+        "save",
+        "fun(path: string, value: any)",
+        "Writes a file, whole or not at all: a string as it is, an aggregation as `:save` does, and \
+         anything else as JSON.",
+        |lua, it| with_path(lua, it, output::save::value),
+    )),
+    for_output(global(
+        "check_save",
+        "fun(path: string, value?: any)",
+        "Raises the error that `save` would, and writes nothing: for use before tracing starts.",
+        |lua, it| with_path(lua, it, output::save::check),
+    )),
+    for_output(global(
+        "printable",
+        "fun(text: string): string",
+        "The text on one line, with control characters and invalid UTF-8 escaped.",
+        |lua, it| {
+            let text = mlua::LuaString::from_lua_multi(it, lua)?;
+            output::printable(&text.as_bytes())
+                .into_owned()
+                .into_lua_multi(lua)
+        },
+    )),
+    for_output(global(
+        "serve_metrics",
+        "fun(address?: integer|string): string",
+        "Serves every aggregation that has a title to Prometheus, at `/metrics`, until the run ends. \
+         Takes a port on loopback (9633 by default; 0 picks a free one) or `\"IP:PORT\"`, and gives \
+         the address that it listens on.",
+        serve_metrics,
+    )),
+];
+
+fn with_path(
+    lua: &Lua,
+    arguments: MultiValue,
+    work: fn(&std::path::Path, &output::Value) -> crate::Result<()>,
+) -> mlua::Result<MultiValue> {
+    let (path, value) = <(Value, Value)>::from_lua_multi(arguments, lua)?;
+    work(
+        &output::save::path(lua, &path)?,
+        &output::Value::from_lua(lua, &value)?,
+    )?;
+    Ok(MultiValue::new())
+}
+
+fn metrics_address(given: &Value) -> Option<SocketAddr> {
+    let on_loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    match given {
+        Value::Nil => Some(on_loopback(DEFAULT_METRICS_PORT)),
+        Value::String(text) => {
+            let text = text.to_string_lossy();
+            let port = text
+                .strip_prefix("localhost:")
+                .or(text.strip_prefix(':'))
+                .unwrap_or(&text);
+            port.parse().map(on_loopback).or_else(|_| text.parse()).ok()
+        }
+        _ => words::integer(given)?.try_into().map(on_loopback).ok(),
+    }
+}
+
+fn serve_metrics(lua: &Lua, mut arguments: MultiValue) -> mlua::Result<MultiValue> {
+    output::save::permit(lua)?;
+    let Some(mut address) = metrics_address(&arguments.pop_front().unwrap_or_default()) else {
+        return Err(Error::runtime(
+            "serve_metrics takes a port, or an address such as \"127.0.0.1:9633\"",
+        ));
+    };
+    let store = Store::of(lua);
+    if !store.host.explaining {
+        let traces_itself = store
+            .host
+            .target
+            .as_ref()
+            .is_some_and(|it| it.pid == std::process::id());
+        let runtime = traces_itself.then(|| store.host.runtime()).transpose()?;
+        let server = Server::start(address, runtime)?;
+        address = server.address;
+        store.servers.borrow_mut().push(server);
+    }
+    address.to_string().into_lua_multi(lua)
+}

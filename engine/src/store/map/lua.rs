@@ -1,0 +1,105 @@
+//! Maps as Lua sees them. An action that Lua replays must see what the kernel saw.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use mlua::{Error, IntoLuaMulti, Lua, MetaMethod, MultiValue, Table, UserData, Value};
+use tracelua_probes::abi::CaptureKind;
+
+use super::Map;
+use super::entry::{self, Entry};
+use crate::datum::Datum;
+use crate::event::Event;
+use crate::store::options::Options;
+use crate::store::{Store, words};
+
+#[derive(Clone)]
+pub(super) struct Handle(pub Rc<Map>);
+
+/// The writes that the kernel did for this event, as far as the replay has come.
+#[derive(Default)]
+struct Replayed(RefCell<Vec<(*const Map, Datum, Entry)>>);
+
+pub(crate) fn create(lua: &Lua, mut arguments: MultiValue) -> mlua::Result<MultiValue> {
+    let given = arguments.pop_front().unwrap_or_default();
+    let options = Options::parse(lua, "map", given, &["title", "max_keys"])?;
+    Handle(Rc::new(Map::new(lua.create_table()?, options))).into_lua_multi(lua)
+}
+
+/// A copy of the entries, if the value is a map.
+pub(crate) fn entries_of(lua: &Lua, value: &Value) -> mlua::Result<Option<Table>> {
+    let handle = value
+        .as_userdata()
+        .and_then(|it| it.borrow::<Handle>().ok());
+    handle
+        .map(|it| it.0.entries(lua, &Store::of(lua)))
+        .transpose()
+}
+
+impl Handle {
+    fn index(lua: &Lua, this: &Self, key: Value) -> mlua::Result<Value> {
+        let store = Store::of(lua);
+        match store
+            .host
+            .event()
+            .and_then(|event| this.as_of(&store, &event, &key))
+        {
+            Some(entry) => entry.to_lua(lua),
+            None => this.0.get(lua, &store, &key),
+        }
+    }
+
+    /// The entry as the kernel had it at this point of the action.
+    fn as_of(&self, store: &Store, event: &Event, key: &Value) -> Option<Entry> {
+        let id = u64::from(self.0.kernel.get()?.counters.index());
+        let key = words::from_lua(key)?;
+        let word = store.word(&key);
+        let captured = event.find(CaptureKind::MapEntry, id << 8 | word.tag as u64, word.bits)?;
+        let replayed = event.state::<Replayed>();
+        let replayed = replayed.0.borrow();
+        let written = replayed
+            .iter()
+            .rfind(|it| it.0 == Rc::as_ptr(&self.0) && it.1 == key);
+        let decode = || {
+            self.0
+                .schema
+                .borrow()
+                .decode(store, &entry::from_bytes(captured.bytes))
+        };
+        Some(written.map_or_else(decode, |(_, _, entry)| entry.clone()))
+    }
+
+    fn assign(lua: &Lua, this: &Self, (key, value): (Value, Value)) -> mlua::Result<()> {
+        let datum = words::require(&key, "a map's key")?;
+        if datum == Datum::Nil {
+            return Err(Error::runtime("a map's key is nil"));
+        }
+        let (store, entry) = (Store::of(lua), Entry::from_lua(&value)?);
+        match store.host.event().filter(|event| event.skip_effect()) {
+            Some(event) => {
+                let write = (Rc::as_ptr(&this.0), datum, entry);
+                event.state::<Replayed>().0.borrow_mut().push(write);
+                Ok(())
+            }
+            None => this.0.set(lua, &store, &key, &entry),
+        }
+    }
+}
+
+impl UserData for Handle {
+    fn add_fields<F: mlua::UserDataFields<Self>>(fields: &mut F) {
+        fields.add_meta_field(MetaMethod::Type, "map");
+    }
+
+    fn add_methods<M: mlua::UserDataMethods<Self>>(methods: &mut M) {
+        methods.add_meta_method(MetaMethod::Index, Self::index);
+        methods.add_meta_method(MetaMethod::NewIndex, Self::assign);
+        methods.add_meta_method(MetaMethod::Len, |lua, this, ()| {
+            this.0.length(lua, &Store::of(lua))
+        });
+        methods.add_meta_method(MetaMethod::Pairs, |lua, this, ()| {
+            let next: Value = lua.globals().raw_get("next")?;
+            Ok((next, this.0.entries(lua, &Store::of(lua))?))
+        });
+    }
+}

@@ -1,0 +1,264 @@
+//! `map()`: state that actions share, in the kernel if all of them can keep it there.
+
+mod compile;
+mod entry;
+mod lua;
+mod record;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use mlua::{Lua, Table, Value};
+use tracelua_probes::{Counter, MapKind, MapSpec};
+
+use super::options::Options;
+use super::{DROPPED, Store, table, words};
+use crate::compile::Reason;
+use crate::datum::{Datum, Tag, Word};
+use crate::error::{Error, ErrorKind, Result};
+pub(super) use compile::recognise;
+use entry::{Encoded, Entry, Schema};
+pub(super) use lua::create;
+pub(crate) use lua::entries_of;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Home {
+    Lua,
+    Kernel,
+    /// It is to live in Lua, and moves at Lua's next use of it. By then the programs that wrote
+    /// it in the kernel have been replaced, so none of their writes is left behind.
+    Leaving,
+}
+
+pub(super) struct Map {
+    options: Options,
+    home: Cell<Home>,
+    /// Once set, the map never goes to the kernel again.
+    kept_in_lua: OnceCell<Reason>,
+    /// All entries while the map lives in Lua; else those that the kernel cannot hold.
+    table: Table,
+    table_length: Cell<usize>,
+    schema: RefCell<Schema>,
+    kernel: OnceCell<InKernel>,
+    dropped: Cell<u64>,
+    is_listed: Cell<bool>,
+}
+
+struct InKernel {
+    entries: tracelua_probes::Map,
+    counters: Counter,
+}
+
+fn key_bytes(key: Word) -> [u8; 16] {
+    bytemuck::cast([key.tag as u64, key.bits])
+}
+
+impl InKernel {
+    fn all(&self) -> Result<Vec<(Word, Encoded)>> {
+        let mut all = Vec::new();
+        self.entries.for_each(|key, value| {
+            let key: Vec<_> = table::words(key).collect();
+            all.push((entry::word(key[0], key[1]), entry::from_bytes(value)));
+        })?;
+        Ok(all)
+    }
+}
+
+impl Map {
+    fn new(table: Table, options: Options) -> Self {
+        Self {
+            options,
+            home: Cell::new(Home::Lua),
+            kept_in_lua: OnceCell::new(),
+            table,
+            table_length: Cell::new(0),
+            schema: RefCell::default(),
+            kernel: OnceCell::new(),
+            dropped: Cell::new(0),
+            is_listed: Cell::new(false),
+        }
+    }
+
+    fn list(self: &Rc<Self>, store: &Store) {
+        if !self.is_listed.replace(true) {
+            store.maps.borrow_mut().push(self.clone());
+        }
+    }
+
+    fn in_kernel(self: &Rc<Self>, store: &Store) -> Result<&InKernel> {
+        if let Some(kernel) = self.kernel.get() {
+            return Ok(kernel);
+        }
+        let counters = store.runtime()?.counter()?;
+        let entries = tracelua_probes::Map::create(MapSpec {
+            name: "map",
+            kind: MapKind::Hash,
+            key_size: 16,
+            value_size: size_of::<Encoded>(),
+            max_entries: self.options.max_keys as u32,
+        })?;
+        self.list(store);
+        Ok(self.kernel.get_or_init(|| InKernel { entries, counters }))
+    }
+
+    /// The kernel's part, if the map lives there.
+    fn settle(&self, lua: &Lua, store: &Store) -> mlua::Result<Option<&InKernel>> {
+        let Some(kernel) = self.kernel.get() else {
+            return Ok(None);
+        };
+        if self.home.get() == Home::Leaving {
+            self.home.set(Home::Lua);
+            for (key, value) in kernel.all()? {
+                let lua_key = words::to_lua(lua, &store.datum(key))?;
+                self.set_in_table(&lua_key, self.decode(lua, store, &value)?)?;
+                kernel.entries.delete(&key_bytes(key));
+            }
+        }
+        Ok((self.home.get() == Home::Kernel).then_some(kernel))
+    }
+
+    fn decode(&self, lua: &Lua, store: &Store, value: &Encoded) -> mlua::Result<Value> {
+        let entry = self.schema.borrow().decode(store, value);
+        entry.to_lua(lua)
+    }
+
+    /// Widens the schema to hold what Lua has stored.
+    fn survey(&self, store: &Store) -> mlua::Result<()> {
+        let mut schema = self.schema.borrow_mut();
+        self.table.for_each(|_: Value, value: Value| {
+            let fits = Entry::from_lua(&value).is_ok_and(|it| schema.encode(store, &it).is_some());
+            schema.is_exceeded |= !fits;
+            Ok(())
+        })
+    }
+
+    fn move_to_kernel(self: &Rc<Self>, lua: &Lua) -> Result<()> {
+        if self.kernel.get().is_none() || self.home.replace(Home::Kernel) == Home::Kernel {
+            return Ok(());
+        }
+        let store = Store::of(lua);
+        let move_all = || {
+            self.copy_of_table(lua)?
+                .for_each(|key: Value, value: Value| {
+                    self.set(lua, &store, &key, &Entry::from_lua(&value)?)
+                })
+        };
+        move_all().map_err(|error| Error::new(ErrorKind::Script, error))
+    }
+
+    fn move_to_lua(&self, reason: &Reason) {
+        self.kept_in_lua.get_or_init(|| reason.clone());
+        if self.home.get() == Home::Kernel {
+            self.home.set(Home::Leaving);
+        }
+    }
+
+    fn get(&self, lua: &Lua, store: &Store, key: &Value) -> mlua::Result<Value> {
+        let kernel = self.settle(lua, store)?;
+        let in_table: Value = self.table.raw_get(key)?;
+        let (Some(kernel), Value::Nil) = (kernel, &in_table) else {
+            return Ok(in_table);
+        };
+        let key = words::from_lua(key).map(|key| key_bytes(store.word(&key)));
+        match key.and_then(|key| kernel.entries.lookup(&key)) {
+            Some(value) => self.decode(lua, store, &entry::from_bytes(&value)),
+            None => Ok(Value::Nil),
+        }
+    }
+
+    /// The key must be a valid one.
+    fn set(
+        self: &Rc<Self>,
+        lua: &Lua,
+        store: &Store,
+        key: &Value,
+        entry: &Entry,
+    ) -> mlua::Result<()> {
+        let is_removal = matches!(entry, Entry::Plain(Datum::Nil));
+        let kernel = self.settle(lua, store)?;
+        let kernel_key = || words::from_lua(key).filter(|key| !matches!(key, Datum::Stack(_)));
+        if let Some((kernel, datum)) = kernel.and_then(|kernel| Some((kernel, kernel_key()?))) {
+            let key_bytes = key_bytes(store.lasting_word(&datum));
+            let encode = || self.schema.borrow_mut().encode(store, entry);
+            if let Some(value) = (!is_removal).then(encode).flatten() {
+                if kernel
+                    .entries
+                    .update(&key_bytes, bytemuck::bytes_of(&value))
+                    .is_err()
+                {
+                    self.dropped.update(|dropped| dropped + 1);
+                }
+                return self.set_in_table(key, Value::Nil);
+            }
+            kernel.entries.delete(&key_bytes);
+        }
+        let is_full = self.table_length.get() >= self.options.max_keys;
+        if is_full && !is_removal && self.table.raw_get::<Value>(key)?.is_nil() {
+            self.dropped.update(|dropped| dropped + 1);
+            self.list(store);
+            return Ok(());
+        }
+        self.set_in_table(key, entry.to_lua(lua)?)
+    }
+
+    fn set_in_table(&self, key: &Value, value: Value) -> mlua::Result<()> {
+        let was_there = !self.table.raw_get::<Value>(key)?.is_nil();
+        let length = self.table_length.get() + usize::from(!value.is_nil());
+        self.table.raw_set(key, value)?;
+        self.table_length.set(length - usize::from(was_there));
+        Ok(())
+    }
+
+    fn copy_of_table(&self, lua: &Lua) -> mlua::Result<Table> {
+        let copy = lua.create_table()?;
+        self.table
+            .for_each(|key: Value, value: Value| copy.raw_set(key, value))?;
+        Ok(copy)
+    }
+
+    /// All entries, in a new table.
+    fn entries(&self, lua: &Lua, store: &Store) -> mlua::Result<Table> {
+        let kernel = self.settle(lua, store)?;
+        let all = self.copy_of_table(lua)?;
+        for (key, value) in kernel.map(InKernel::all).transpose()?.unwrap_or_default() {
+            all.raw_set(
+                words::to_lua(lua, &store.datum(key))?,
+                self.decode(lua, store, &value)?,
+            )?;
+        }
+        Ok(all)
+    }
+
+    fn length(&self, lua: &Lua, store: &Store) -> mlua::Result<usize> {
+        let mut length = 0;
+        if let Some(kernel) = self.settle(lua, store)? {
+            kernel
+                .entries
+                .for_each(|_, _| length += 1)
+                .map_err(Error::from)?;
+        }
+        Ok(length + self.table_length.get())
+    }
+
+    pub fn each_string_id(&self, mut visit: impl FnMut(u64)) -> Result<()> {
+        for (key, value) in self
+            .kernel
+            .get()
+            .map(InKernel::all)
+            .transpose()?
+            .unwrap_or_default()
+        {
+            let words = [key, entry::word(value[0] & 15, value[1])].into_iter();
+            let words = words.chain(entry::field_words(&value));
+            words
+                .filter(|word| word.tag == Tag::String)
+                .for_each(|word| visit(word.bits));
+        }
+        Ok(())
+    }
+
+    pub fn loss(&self) -> Option<String> {
+        let in_kernel = self.kernel.get().map_or(0, |it| it.counters.at(DROPPED));
+        self.options.loss(self.dropped.get() + in_kernel)
+    }
+}

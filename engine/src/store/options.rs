@@ -1,0 +1,109 @@
+//! The options of aggregations and maps.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use mlua::{Error, Lua, Table, Value};
+
+pub(super) const DEFAULT_MAX_KEYS: usize = 100_000;
+const MOST_KEYS: i64 = 10_000_000;
+
+pub(super) struct Options {
+    pub title: Option<String>,
+    pub unit: Option<String>,
+    pub labels: Vec<String>,
+    pub quiet: bool,
+    pub max_keys: usize,
+    pub save: Option<PathBuf>,
+    /// The function that was called, and the line that called it.
+    origin: String,
+}
+
+impl Options {
+    /// Reads a title or a table, in which only `allowed` may appear.
+    pub fn parse(lua: &Lua, maker: &str, given: Value, allowed: &[&str]) -> mlua::Result<Self> {
+        let mut options = Self {
+            title: None,
+            unit: None,
+            labels: Vec::new(),
+            quiet: false,
+            max_keys: DEFAULT_MAX_KEYS,
+            save: None,
+            origin: format!("{maker}{}", caller(lua).unwrap_or_default()),
+        };
+        let outcome = match given {
+            Value::Nil => Ok(()),
+            Value::String(_) => options.set("title", &given),
+            Value::Table(table) => options.set_all(&table, allowed),
+            _ => Err(format!(
+                "expected a title or a table of options, got {}",
+                given.type_name()
+            )),
+        };
+        outcome.map_err(|message| Error::runtime(format!("{maker}: {message}")))?;
+        Ok(options)
+    }
+
+    fn set_all(&mut self, table: &Table, allowed: &[&str]) -> Result<(), String> {
+        for (name, value) in table.pairs::<Value, Value>().flatten() {
+            let name = match name {
+                Value::Integer(1) => "title".into(),
+                _ => name.to_string().unwrap_or_default(),
+            };
+            if !allowed.contains(&name.as_str()) {
+                return Err(format!(
+                    "no option '{name}'; there are {}",
+                    allowed.join(", ")
+                ));
+            }
+            self.set(&name, &value)?;
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, name: &str, value: &Value) -> Result<(), String> {
+        let wrong = |wanted: &str| format!("{name} must be {wanted}");
+        let string = || value.as_string().ok_or_else(|| wrong("a string"));
+        match name {
+            "title" => self.title = Some(string()?.to_string_lossy()),
+            "unit" => self.unit = Some(string()?.to_string_lossy()),
+            "save" => self.save = Some(Path::new(OsStr::from_bytes(&string()?.as_bytes())).into()),
+            "quiet" => self.quiet = value.as_boolean().ok_or_else(|| wrong("true or false"))?,
+            "labels" => {
+                let list = value
+                    .as_table()
+                    .map(|list| list.sequence_values().collect());
+                self.labels = list
+                    .and_then(Result::ok)
+                    .ok_or_else(|| wrong("a list of strings"))?;
+            }
+            _ => {
+                let keys = super::words::integer(value).filter(|n| (1..=MOST_KEYS).contains(n));
+                let wanted = format!("an integer from 1 to {MOST_KEYS}");
+                self.max_keys = keys.ok_or_else(|| wrong(&wanted))? as usize;
+            }
+        }
+        Ok(())
+    }
+
+    /// The line for the end of the run, if anything was dropped.
+    pub fn loss(&self, dropped: u64) -> Option<String> {
+        let (origin, max_keys) = (&self.origin, self.max_keys);
+        let title = self.title.as_ref().map(|title| format!(" ({title:?})"));
+        let title = title.unwrap_or_default();
+        (dropped > 0).then(|| {
+            format!(
+                "the {origin}{title} was full and dropped {dropped} updates: \
+                 raise its max_keys, now {max_keys}"
+            )
+        })
+    }
+}
+
+fn caller(lua: &Lua) -> Option<String> {
+    lua.inspect_stack(1, |frame| {
+        let source = frame.source().short_src?.into_owned();
+        Some(format!(" at {source}:{}", frame.current_line()?))
+    })?
+}

@@ -1,0 +1,128 @@
+//! Converts keys and values among their forms in Lua, in Rust and in the kernel.
+
+use std::hash::{BuildHasher, RandomState};
+
+use mlua::{Error, Lua, Value};
+use rustc_hash::FxHashMap;
+
+use super::Store;
+use crate::datum::{Datum, Tag, Word};
+use crate::stack::{self, Stack, Stacks};
+
+/// Every tag, by its number.
+pub(super) const TAGS: [Tag; 5] = [
+    Tag::Nil,
+    Tag::Boolean,
+    Tag::Integer,
+    Tag::String,
+    Tag::Stack,
+];
+
+/// Ids for the stacks that Lua has stored in kernel maps.
+#[derive(Default)]
+pub(super) struct LuaStacks {
+    hasher: RandomState,
+    by_id: FxHashMap<u64, Stack>,
+}
+
+impl Store {
+    pub(super) fn datum(&self, Word { tag, bits }: Word) -> Datum {
+        match tag {
+            Tag::Nil => Datum::Nil,
+            Tag::Boolean => Datum::Boolean(bits != 0),
+            Tag::Integer => Datum::Integer(bits as i64),
+            Tag::String => Datum::String(self.strings.resolve(bits)),
+            Tag::Stack => {
+                let known = self.lua_stacks.borrow().by_id.get(&bits).cloned();
+                let resolve = || Stacks::of(&self.lua.upgrade()).resolve(bits);
+                Datum::Stack(known.unwrap_or_else(resolve))
+            }
+        }
+    }
+
+    /// A word to look up. It need not be one that `datum` can turn back.
+    pub(super) fn word(&self, datum: &Datum) -> Word {
+        let bits = match datum {
+            Datum::Nil => 0,
+            Datum::Boolean(value) => u64::from(*value),
+            Datum::Integer(value) => *value as u64,
+            Datum::String(bytes) => self.strings.id(bytes),
+            Datum::Stack(stack) => self.lua_stacks.borrow().hasher.hash_one(stack),
+        };
+        let tag = tag(datum);
+        Word { tag, bits }
+    }
+
+    /// A word to store.
+    pub(super) fn lasting_word(&self, datum: &Datum) -> Word {
+        let word = self.word(datum);
+        match datum {
+            Datum::String(bytes) => self.strings.remember(bytes),
+            Datum::Stack(stack) => {
+                self.lua_stacks
+                    .borrow_mut()
+                    .by_id
+                    .insert(word.bits, stack.clone());
+            }
+            _ => {}
+        }
+        word
+    }
+}
+
+pub(super) fn tag(datum: &Datum) -> Tag {
+    match datum {
+        Datum::Nil => Tag::Nil,
+        Datum::Boolean(_) => Tag::Boolean,
+        Datum::Integer(_) => Tag::Integer,
+        Datum::String(_) => Tag::String,
+        Datum::Stack(_) => Tag::Stack,
+    }
+}
+
+/// An integer, or a float with an integer's value.
+pub(super) fn integer(value: &Value) -> Option<i64> {
+    match *value {
+        Value::Integer(value) => Some(value),
+        Value::Number(value) if value.fract() == 0.0 => rounded_down(value),
+        _ => None,
+    }
+}
+
+pub(super) fn rounded_down(value: f64) -> Option<i64> {
+    let range = i64::MIN as f64..-(i64::MIN as f64);
+    range.contains(&value).then(|| value.floor() as i64)
+}
+
+pub(super) fn from_lua(value: &Value) -> Option<Datum> {
+    match value {
+        Value::Nil => Some(Datum::Nil),
+        Value::Boolean(value) => Some(Datum::Boolean(*value)),
+        Value::Integer(_) | Value::Number(_) => integer(value).map(Datum::Integer),
+        Value::String(text) => Some(Datum::String((*text.as_bytes()).into())),
+        _ => stack::from_lua(value).map(Datum::Stack),
+    }
+}
+
+/// Like `from_lua`, with an error that says what `role` the value cannot have.
+pub(super) fn require(value: &Value, role: &str) -> mlua::Result<Datum> {
+    from_lua(value).ok_or_else(|| {
+        let found = match value {
+            Value::Number(value) => format!("the float {value}; round it with // or math.floor"),
+            _ => format!("a {}", value.type_name()),
+        };
+        Error::runtime(format!(
+            "{role} must be an integer, string, boolean or stack, not {found}"
+        ))
+    })
+}
+
+pub(super) fn to_lua(lua: &Lua, datum: &Datum) -> mlua::Result<Value> {
+    Ok(match datum {
+        Datum::Nil => Value::Nil,
+        Datum::Boolean(value) => Value::Boolean(*value),
+        Datum::Integer(value) => Value::Integer(*value),
+        Datum::String(bytes) => Value::String(lua.create_string(bytes)?),
+        Datum::Stack(value) => stack::to_lua(lua, value)?,
+    })
+}
