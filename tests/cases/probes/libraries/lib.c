@@ -1,0 +1,1 @@
+int which(int n) { return n + WHICH; }
