@@ -36,9 +36,9 @@ pub(super) trait Source: Send + Sync {
     /// The definition that has this name.
     fn find(self: Arc<Self>, namespace: Namespace, name: &str) -> Option<Type>;
     fn names(&self, namespace: Namespace) -> Vec<String>;
-    /// Whether C++ passes this record by a hidden pointer, whatever its size.
-    fn is_pinned(self: Arc<Self>, _id: u64) -> bool {
-        false
+    /// As [`Type::is_pinned`], or `None` if that depends on the members.
+    fn is_pinned(self: Arc<Self>, _id: u64) -> Option<bool> {
+        Some(false)
     }
 }
 
@@ -339,10 +339,25 @@ impl Type {
 
     /// Whether C++ passes this record by a hidden pointer, whatever its size.
     pub(super) fn is_pinned(&self) -> bool {
-        match self.strip(true) {
-            (Self(Handle::Stored(source, id)), Node::Record { .. }) => source.is_pinned(id),
-            _ => false,
+        let mut pending = vec![self.clone()];
+        for _ in 0..MAX_DEPTH * MAX_DEPTH {
+            match pending.pop().map(|ty| ty.strip(true)) {
+                None => break,
+                Some((Self(Handle::Stored(source, id)), Node::Record { .. })) => {
+                    match source.clone().is_pinned(id) {
+                        Some(true) => return true,
+                        Some(false) => {}
+                        None if pending.len() > MAX_MEMBERS => break,
+                        None => pending.extend(source.members(id).into_iter().map(|it| it.ty)),
+                    }
+                }
+                Some((_, Node::Array(element, _))) => pending.push(element),
+                // GCC leaves out the definition of a class whose virtual table is elsewhere.
+                Some((_, Node::Declared(Namespace::Struct, ..))) => return true,
+                Some(_) => {}
+            }
         }
+        false
     }
 
     pub fn pointer(&self) -> Self {

@@ -25,12 +25,6 @@ impl Scope {
         self
     }
 
-    /// Equal for scopes with the same sources, for as long as they are held.
-    pub fn identity(&self) -> Vec<usize> {
-        let address = |source: &Arc<dyn Source>| source.origin();
-        self.sources.iter().map(address).collect()
-    }
-
     /// The type that C would mean by `text`, such as `struct file *` or `u8[4]`.
     pub fn find(&self, text: &str) -> Result<Type> {
         // The names of other languages, such as `Vec<u8>` and `[]main.T`, are not C's syntax.

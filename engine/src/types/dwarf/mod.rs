@@ -1,58 +1,51 @@
 //! Functions, inlined copies, lines and types from DWARF.
+//!
+//! Nothing here reads the whole of it unless a wildcard asks. An address leads to its unit, and a
+//! name to the units in which its bytes occur. What is corrupt counts as absent.
+
+mod classes;
+mod entry;
+mod frame;
+mod functions;
+mod lines;
+mod location;
+mod nodes;
+mod outline;
+mod parameters;
+mod reader;
+mod search;
 
 use std::sync::Arc;
 
-use super::signature::Placement;
-use super::{Prototype, Scope};
+use super::Scope;
 use crate::binary::Binary;
-use crate::{Error, Result};
+pub(crate) use functions::{InlinedCopy, Instance};
 
+pub(super) use parameters::Described;
+use reader::{Cache, Reader};
+
+/// The debug info of one file.
 #[derive(Clone)]
-pub(crate) struct DebugInfo;
-
-#[derive(Clone, Debug)]
-pub(crate) struct Instance {
-    pub name: String,
-    pub linkage_name: Option<String>,
-    pub address: u64,
-    pub inlined: Option<InlinedCopy>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct InlinedCopy;
-
-#[derive(Clone, Debug)]
-pub(crate) struct LineAddress {
-    pub address: u64,
-    pub line: u32,
-    pub function: String,
-}
-
-pub(super) struct Described {
-    pub prototype: Prototype,
-    pub placements: Vec<Option<Placement>>,
-    pub is_start: bool,
-    pub is_rust: bool,
-    pub keeps_convention: bool,
+pub(crate) struct DebugInfo {
+    binary: Arc<Binary>,
+    cache: Arc<Cache>,
 }
 
 impl DebugInfo {
-    pub fn of(_: &Arc<Binary>) -> Option<Self> {
-        None
+    /// `None` if the file has no DWARF. This reads none of it.
+    pub fn of(binary: &Arc<Binary>) -> Option<Self> {
+        binary.has_dwarf().then(|| Self {
+            binary: binary.clone(),
+            cache: binary.cached(),
+        })
     }
-    pub fn scope(&self) -> Scope {
-        Scope::default()
+
+    /// The file's types. Of several with one name, that of the code at `address` wins.
+    pub fn scope(&self, address: Option<u64>) -> Scope {
+        Scope::new(Arc::new(nodes::Types::new(self.clone(), address)))
     }
-    pub fn find(&self, _needle: &str, _matches: &dyn Fn(&str) -> bool) -> Vec<Instance> {
-        Vec::new()
-    }
-    pub fn line(&self, source: &str, line: u32) -> Result<Vec<LineAddress>> {
-        Err(Error::probe(format!("no code at {source}:{line}")))
-    }
-    pub(super) fn describe(&self, _: u64) -> Option<Described> {
-        None
-    }
-    pub(super) fn describe_inlined(&self, _: &InlinedCopy, _: u64) -> Option<Described> {
-        None
+
+    fn reader(&self) -> Option<Reader<'_>> {
+        Reader::new(&self.binary, &self.cache)
     }
 }

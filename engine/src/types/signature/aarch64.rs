@@ -6,12 +6,16 @@ use super::convention::{Allocator, Class, Machine, Placement, leaves, low_bytes}
 use crate::types::Type;
 
 const X0: u8 = 0;
+const FP: u8 = 29;
 const SP: u8 = 31;
+const PC: u8 = 32;
 
 const FLOAT_REGISTERS: usize = 8;
 
 pub(super) const MACHINE: Machine = Machine {
     stack_pointer: SP,
+    instruction_pointer: PC,
+    frame_registers: [SP, FP],
     dwarf_registers: &[
         0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
         25, 26, 27, 28, 29, 30, SP,

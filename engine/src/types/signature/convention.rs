@@ -12,6 +12,9 @@ const MAX_LEAVES: usize = 256;
 /// An architecture. Registers are numbered as in `pt_regs`.
 pub(in crate::types) struct Machine {
     pub stack_pointer: u8,
+    pub instruction_pointer: u8,
+    /// The stack pointer and the frame pointer.
+    pub frame_registers: [u8; 2],
     /// By DWARF's number.
     pub dwarf_registers: &'static [u8],
     /// The canonical frame address at a function's entry, from the stack pointer.
@@ -81,6 +84,12 @@ pub(super) enum Class {
 impl Placement {
     pub const LOST: Self = Self::Pieces(Vec::new());
 
+    /// Whether a caller can leave this out.
+    pub fn needs_no_passing(&self) -> bool {
+        let is_constant = |it: &Location| *it == Location::constant(it.offset);
+        matches!(self, Self::Pieces(pieces) if pieces.iter().all(|(_, it)| is_constant(it)))
+    }
+
     pub fn whole(location: Location) -> Self {
         Self::Pieces(vec![(0, location)])
     }
@@ -108,6 +117,10 @@ impl Machine {
         &x86_64::MACHINE
     };
 
+    pub fn passes_arguments(&self, register: u8) -> bool {
+        self.c_registers.contains(&register)
+    }
+
     pub(super) fn argument_registers(&self, language: Language) -> &'static [u8] {
         match language {
             Language::C | Language::Rust => self.c_registers,
@@ -126,6 +139,7 @@ impl Machine {
         // Past a value whose passing is not known, nothing is known.
         let is_known = |ty: &Type| match ty.shape() {
             Shape::Void => true,
+            _ if language == Language::C && ty.is_pinned() => true,
             Shape::Record | Shape::Array { .. } if language == Language::Rust => is_slice(ty),
             _ => ty.size().is_some(),
         };
@@ -189,7 +203,7 @@ impl Allocator {
     }
 }
 
-pub(in crate::types) fn low_bytes(location: Location, bytes: u64) -> Location {
+pub(super) fn low_bytes(location: Location, bytes: u64) -> Location {
     location.narrowed(bytes.clamp(1, 8).next_power_of_two() as u8, false)
 }
 

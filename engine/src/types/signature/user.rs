@@ -47,7 +47,8 @@ pub(crate) fn user(
     declared: Option<&str>,
 ) -> Result<Function> {
     let info = DebugInfo::of(binary);
-    let scope = info.as_ref().map(DebugInfo::scope).unwrap_or_default();
+    let scope = info.as_ref().map(|info| info.scope(Some(entry.address)));
+    let scope = scope.unwrap_or_default();
     let declared = declared.map(|text| prototype(text, &scope)).transpose()?;
     let builtin = || {
         let found = libc::find_prototype(entry.name, &scope).filter(|_| !binary.is_go());
@@ -68,7 +69,7 @@ pub(crate) fn user(
     let described = match (&info, entry.place) {
         _ if given.is_some() && conventional => None,
         (Some(info), Place::Inlined(copy)) => info.describe_inlined(copy, entry.address),
-        (Some(info), _) => info.describe(entry.address),
+        (Some(info), _) => info.describe(entry.address, entry.name, !is_start),
         (None, _) => None,
     };
 
@@ -114,10 +115,10 @@ fn is_alike(given: &Prototype, described: &Prototype) -> bool {
 /// only where the prologue will put a parameter. But compilers drop the convention for functions
 /// whose callers they all see, so it is checked against whatever DWARF does say.
 fn lay_out_described(described: &Described, entry: &Entry, language: Language) -> Layout {
-    let language = if described.is_rust {
-        Language::Rust
-    } else {
-        language
+    let language = match language {
+        _ if described.is_rust => Language::Rust,
+        Language::Go if !described.is_go => Language::C,
+        other => other,
     };
     let mut layout = Machine::HOST.lay_out(&described.prototype, language);
     let is_go = matches!(language, Language::Go | Language::GoStack);
@@ -136,11 +137,12 @@ fn lay_out_described(described: &Described, entry: &Entry, language: Language) -
         layout.lose_parameters();
     }
     for (placement, found) in layout.parameters.iter_mut().zip(&described.placements) {
-        match found {
-            Some(found) if *placement == Placement::LOST => *placement = found.clone(),
-            // Callers need not pass what the function does not use. Go's always do.
-            Some(found) if *found == Placement::LOST && !is_go => *placement = Placement::LOST,
-            _ => {}
+        // Callers need not pass what is unused or constant, though Go's always do.
+        if let Some(found) = found
+            && (*placement == Placement::LOST || found.needs_no_passing())
+            && !(is_go && conventional)
+        {
+            *placement = found.clone();
         }
     }
     layout

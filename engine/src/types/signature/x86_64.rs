@@ -21,12 +21,15 @@ const RCX: u8 = 11;
 const RDX: u8 = 12;
 const RSI: u8 = 13;
 const RDI: u8 = 14;
+const RIP: u8 = 16;
 const RSP: u8 = 19;
 
 const FLOAT_REGISTERS: usize = 8;
 
 pub(super) const MACHINE: Machine = Machine {
     stack_pointer: RSP,
+    instruction_pointer: RIP,
+    frame_registers: [RSP, RBP],
     dwarf_registers: &[
         RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15,
     ],

@@ -1,0 +1,212 @@
+//! What DWARF says of one function's parameters at one instruction.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::entry::Entry;
+use super::location::Point;
+use super::nodes::Types;
+use super::reader::{Id, Value};
+use super::{DebugInfo, InlinedCopy};
+use crate::types::Prototype;
+use crate::types::signature::Placement;
+
+/// More than a probe can fetch, and more than a convention has registers.
+const MAX_PARAMETERS: usize = 64;
+
+pub(in crate::types) struct Described {
+    pub prototype: Prototype,
+    /// For each parameter: lost if it is nowhere at all, `None` if nothing is said of this address.
+    pub placements: Vec<Option<Placement>>,
+    /// The address is where calls enter the function.
+    pub is_start: bool,
+    pub is_rust: bool,
+    pub is_go: bool,
+    pub keeps_convention: bool,
+}
+
+impl DebugInfo {
+    /// The function whose code is at `address`. With `inlined_too`, an inlined copy there that has
+    /// this name comes first.
+    pub(in crate::types) fn describe(
+        &self,
+        address: u64,
+        name: &str,
+        inlined_too: bool,
+    ) -> Option<Described> {
+        let reader = self.reader()?;
+        let outline = reader.outline(reader.unit_at(address)?)?;
+        let has_name = |id| reader.names(id).is_some_and(|names| names.source == name);
+        let mut functions: Vec<_> = outline.functions_at(address).collect();
+        if functions.len() > 1 {
+            functions.sort_by_cached_key(|&index| !has_name(outline.items[index].id));
+        }
+        let function = *functions.first()?;
+        let mut subject = outline.items[function].id;
+        if inlined_too {
+            let nesting = reader.nesting(&outline, function, address);
+            let named = nesting.iter().map(Entry::id).rfind(|&id| has_name(id));
+            subject = named.unwrap_or(subject);
+        }
+        let function = reader.entry(outline.items[function].id)?;
+        self.describe_in(&function, subject, address)
+    }
+
+    pub(in crate::types) fn describe_inlined(
+        &self,
+        copy: &InlinedCopy,
+        address: u64,
+    ) -> Option<Described> {
+        let reader = self.reader()?;
+        let outline = reader.outline(reader.unit_around(copy.0)?)?;
+        let mut outer = std::iter::successors(outline.item(copy.0), |item| outline.parent(item));
+        let function = outer.find(|item| item.tag == gimli::DW_TAG_subprogram)?;
+        self.describe_in(&reader.entry(function.id)?, copy.0, address)
+    }
+
+    /// `subject` is `function`, or a copy that was inlined into it.
+    fn describe_in<'a>(
+        &self,
+        function: &Entry<'_, 'a>,
+        subject: Id,
+        address: u64,
+    ) -> Option<Described> {
+        let is_inlined = subject != function.id();
+        let chain = function.reader.entry(subject)?.with_origins();
+        let language = |entry: &Entry| match entry.root()?.value(gimli::DW_AT_language)? {
+            Value::Language(language) => Some(language),
+            _ => None,
+        };
+        let language = chain.iter().rev().find_map(language);
+        let is_go = language == Some(gimli::DW_LANG_Go);
+        let (mut parameters, variadic) = parameters(&chain, is_go && !is_inlined);
+        let is_result = |it: &mut Formal| it.is_flagged(gimli::DW_AT_variable_parameter);
+        let results: Vec<_> = parameters
+            .extract_if(.., |it| is_go && is_result(it))
+            .collect();
+        let result = type_of(results.first().map_or(&chain, |result| &result.chain));
+
+        let is_prototyped = chain.iter().any(|it| it.flag(gimli::DW_AT_prototyped));
+        let says_nothing = parameters.is_empty() && result.is_none() && !is_prototyped;
+        if language == Some(gimli::DW_LANG_Mips_Assembler) || says_nothing && !has_types(function) {
+            return None;
+        }
+
+        let is_start = function.entry_address() == Some(address);
+        let point = Point {
+            address,
+            function,
+            is_start,
+            is_in_prologue: is_start || !is_inlined && function.is_in_prologue(address),
+        };
+        let place = |formal: &Formal<'_, 'a>| match formal.is_here {
+            true => point.placement(&formal.chain[0]),
+            false => Some(Placement::LOST),
+        };
+        let placements: Vec<_> = parameters.iter().map(place).collect();
+
+        // LLVM drops a private function's unused and constant parameters without renaming it.
+        let is_private = !chain.iter().any(|it| it.flag(gimli::DW_AT_external));
+        let has_gap = placements.iter().flatten().any(Placement::needs_no_passing);
+        let is_reshaped =
+            is_private && has_gap && !is_go && !function.producer().starts_with("GNU");
+        let convention = chain
+            .iter()
+            .find_map(|it| it.number(gimli::DW_AT_calling_convention));
+        let is_normal = convention.is_none_or(|it| it == gimli::DW_CC_normal.0.into());
+
+        let types = Arc::new(Types::new(self.clone(), Some(address)));
+        let declare = |formal: &Formal| {
+            let name = formal
+                .chain
+                .iter()
+                .find_map(|it| it.text(gimli::DW_AT_name));
+            (name, types.at(type_of(&formal.chain)))
+        };
+        Some(Described {
+            prototype: Prototype {
+                result: types.at(result),
+                parameters: parameters.iter().map(declare).collect(),
+                variadic,
+            },
+            placements,
+            is_start: is_start && !is_inlined,
+            is_rust: language == Some(gimli::DW_LANG_Rust),
+            is_go,
+            keeps_convention: is_normal && !is_reshaped,
+        })
+    }
+}
+
+/// A parameter.
+struct Formal<'r, 'a> {
+    /// Its entry, then that entry's origins.
+    chain: Vec<Entry<'r, 'a>>,
+    /// The first entry belongs to this copy of the function.
+    is_here: bool,
+}
+
+impl Formal<'_, '_> {
+    fn is_flagged(&self, name: gimli::DwAt) -> bool {
+        self.chain.iter().any(|entry| entry.flag(name))
+    }
+
+    fn declaration(&self) -> Option<Id> {
+        self.chain.last().map(Entry::id)
+    }
+}
+
+fn type_of(chain: &[Entry]) -> Option<Id> {
+    chain.iter().find_map(|it| it.reference(gimli::DW_AT_type))
+}
+
+/// `-g1` and `-gline-tables-only` describe functions, but neither parameters nor types.
+fn has_types(function: &Entry) -> bool {
+    let outline = function.reader.outline(function.unit.id);
+    outline.is_some_and(|it| it.items.iter().any(|it| it.tag == gimli::DW_TAG_base_type))
+}
+
+/// The parameters that one entry lists, and whether more may follow them.
+fn listed<'r, 'a>(function: &Entry<'r, 'a>, is_here: bool) -> (Vec<Formal<'r, 'a>>, bool) {
+    let (mut entries, mut variadic) = (Vec::new(), false);
+    for child in function.children() {
+        match child.tag() {
+            _ if entries.len() >= MAX_PARAMETERS => break,
+            gimli::DW_TAG_formal_parameter => entries.push(child),
+            gimli::DW_TAG_GNU_formal_parameter_pack => entries.extend(child.children()),
+            gimli::DW_TAG_unspecified_parameters => variadic = true,
+            _ => {}
+        }
+    }
+    let formal = |entry: Entry<'r, 'a>| Formal {
+        chain: entry.with_origins(),
+        is_here,
+    };
+    let formals = entries.into_iter().take(MAX_PARAMETERS).map(formal);
+    (formals.collect(), variadic)
+}
+
+/// The parameters in the source's order. A copy may list only some, in any order.
+fn parameters<'r, 'a>(chain: &[Entry<'r, 'a>], is_complete: bool) -> (Vec<Formal<'r, 'a>>, bool) {
+    let (own, variadic) = listed(&chain[0], true);
+    let is_copy = |entry: &&Entry| entry.value(gimli::DW_AT_abstract_origin).is_some();
+    let copies = chain.iter().take_while(is_copy).count();
+    let Some(original) = chain.get(copies).filter(|_| copies > 0 && !is_complete) else {
+        return (own, variadic);
+    };
+    let (declared, variadic) = listed(original, false);
+    // GCC gives the copy of a parameter pack no origin.
+    if own.iter().any(|formal| formal.chain.len() == 1) && own.len() >= declared.len() {
+        return (own, variadic);
+    }
+    let mut own: FxHashMap<_, _> = own.into_iter().map(|it| (it.declaration(), it)).collect();
+    let merge = |(index, declared): (usize, Formal<'r, 'a>)| {
+        // The original of a constructor has hidden parameters that only some copies take.
+        let is_hidden = index > 0 && declared.is_flagged(gimli::DW_AT_artificial);
+        let here = own.remove(&declared.declaration());
+        here.or((!is_hidden).then_some(declared))
+    };
+    let merged = declared.into_iter().enumerate().filter_map(merge);
+    (merged.collect(), variadic)
+}
