@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::hash::{Hash, Hasher};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 /// Names a point to the BPF runtime. Never zero.
@@ -21,12 +22,17 @@ pub enum Point {
         module: Option<String>,
         symbol: String,
         offset: u64,
-        /// Tells apart functions of one name.
+        /// Tells apart functions of one name. Unknown where the kernel hides its addresses.
         address: Option<u64>,
         returns: bool,
+        mechanism: KprobeMechanism,
     },
     Tracepoint {
         category: String,
+        name: String,
+    },
+    /// A tracepoint with the arguments that the kernel passes it, not the record made from them.
+    RawTracepoint {
         name: String,
     },
     Syscall {
@@ -38,6 +44,16 @@ pub enum Point {
         event: (u32, u64),
         rate: Rate,
     },
+}
+
+/// The ways to probe a kernel function, cheapest first. A point that is refused one gets the next.
+/// A function's entry and return must ask for the same, or they cannot be paired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum KprobeMechanism {
+    /// Costs a program a function, and sees only the arguments that are in registers.
+    Fentry,
+    Multi,
+    Kprobe,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,7 +77,7 @@ impl Point {
         match self {
             Self::Uprobe { .. } => Class::Uprobe,
             Self::Kprobe { .. } => Class::Kprobe,
-            Self::Tracepoint { .. } => Class::Tracepoint,
+            Self::Tracepoint { .. } | Self::RawTracepoint { .. } => Class::Tracepoint,
             Self::Syscall { .. } => Class::Syscall,
             Self::Sampler { .. } => Class::Sampler,
         }
@@ -76,6 +92,13 @@ pub struct HeldFile {
     pub path: Arc<str>,
     /// Device and inode.
     pub identity: (u64, u64),
+}
+
+impl HeldFile {
+    /// A path that leads this process to the open file.
+    pub(crate) fn link(&self) -> String {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd())
+    }
 }
 
 impl PartialEq for HeldFile {

@@ -1,1 +1,163 @@
-//! Attaches programs to points, by the cheapest mechanism that the kernel allows.
+//! Attaches programs to points, by the best mechanism that the kernel offers.
+
+mod attachment;
+mod kprobe;
+mod sampler;
+pub(crate) mod sys;
+mod syscall;
+mod tracepoint;
+mod uprobe;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+pub use attachment::{Attachment, detach_all};
+
+pub use crate::point::KprobeMechanism;
+
+use crate::family::{self, Roll};
+use crate::{Class, Error, Flavour, Point, Program, Result, Runtime, Scope, SiteId, features};
+
+/// Names the mechanisms to use in place of the best ones, with commas between them.
+const FORCE_VARIABLE: &str = "TRACELUA_ATTACH";
+const MECHANISMS: [&str; 6] = [
+    "aya",
+    "uprobe_multi",
+    "tracefs",
+    "fentry",
+    "kprobe_multi",
+    "kprobe",
+];
+
+/// Mirrors `enum origin`.
+#[derive(Clone, Copy)]
+enum Origin {
+    Uprobe = 0,
+    UserTrampoline = 1,
+    Kprobe = 3,
+    KernelReturn = 4,
+}
+
+/// Attaches to points of one class. `load` is called for each program that this takes.
+///
+/// Some mechanisms fire outside `scope` too, so the actions must check it.
+pub fn attach(
+    runtime: &Arc<Runtime>,
+    points: &[(SiteId, Point)],
+    scope: Scope,
+    sleepable: bool,
+    load: &mut dyn FnMut(&Flavour) -> Result<Program>,
+) -> Result<Attachment> {
+    let mut job = Job {
+        runtime,
+        scope,
+        sleepable,
+        load,
+        attachment: Attachment::new(runtime),
+    };
+    match points.first().map(|(_, point)| point.class()) {
+        Some(Class::Uprobe) => uprobe::attach(&mut job, points)?,
+        Some(Class::Kprobe) => kprobe::attach(&mut job, points)?,
+        Some(Class::Tracepoint) => tracepoint::attach(&mut job, points)?,
+        Some(Class::Syscall) => syscall::attach(&mut job, points)?,
+        Some(Class::Sampler) => sampler::attach(&mut job, points)?,
+        None => {}
+    }
+    Ok(job.attachment)
+}
+
+/// Says how points of one class would be attached.
+pub fn describe(points: &[Point], scope: Scope) -> String {
+    let how = match points.first() {
+        None => return "has no sites yet".into(),
+        Some(Point::Uprobe { .. }) => uprobe::describe(points, scope),
+        Some(Point::Kprobe { mechanism, .. }) => kprobe::describe(*mechanism).into(),
+        Some(Point::Tracepoint { .. }) => "a perf event for each tracepoint".into(),
+        Some(Point::RawTracepoint { .. }) => "raw tracepoints".into(),
+        Some(Point::Syscall { .. }) => "the raw tracepoints of system calls".into(),
+        Some(Point::Sampler { .. }) if scope == Scope::System => "a perf event on each CPU".into(),
+        Some(Point::Sampler { .. }) => "a perf event on each thread of the target".into(),
+    };
+    let plural = if points.len() == 1 { "" } else { "s" };
+    format!("attaches to {} site{plural} through {how}", points.len())
+}
+
+/// The mechanism that the environment forces on kernel functions.
+pub fn forced_kprobe_mechanism() -> Result<Option<KprobeMechanism>> {
+    use KprobeMechanism::{Fentry, Kprobe, Multi};
+    forced(&[
+        ("fentry", Fentry),
+        ("kprobe_multi", Multi),
+        ("kprobe", Kprobe),
+    ])
+}
+
+fn forced<T: Copy>(choices: &[(&str, T)]) -> Result<Option<T>> {
+    let setting = std::env::var(FORCE_VARIABLE).unwrap_or_default();
+    let names: Vec<&str> = setting.split(',').filter(|name| !name.is_empty()).collect();
+    if let Some(unknown) = names.iter().find(|name| !MECHANISMS.contains(name)) {
+        let known = MECHANISMS.join(", ");
+        return Err(Error::Kernel(format!(
+            "{FORCE_VARIABLE} names {unknown:?}, which is none of {known}"
+        )));
+    }
+    let choice = choices.iter().find(|(name, _)| names.contains(name));
+    Ok(choice.map(|&(_, mechanism)| mechanism))
+}
+
+/// An attachment in the making.
+struct Job<'a> {
+    runtime: &'a Arc<Runtime>,
+    scope: Scope,
+    /// Whether the actions would like to fault pages in.
+    sleepable: bool,
+    load: &'a mut dyn FnMut(&Flavour) -> Result<Program>,
+    attachment: Attachment,
+}
+
+impl Job<'_> {
+    fn load(&mut self, flavour: Flavour) -> Result<Program> {
+        let program = (self.load)(&flavour).map_err(features::blame)?;
+        let copy = duplicate(&program)?;
+        self.attachment
+            .count_misses(move || sys::bpf::program_misses(&copy));
+        Ok(program)
+    }
+
+    /// The threads in the scope, and perhaps some that have exited.
+    fn threads(&self) -> Result<Vec<u32>> {
+        let tids = match self.scope {
+            Scope::Family(_) => Roll::of(self.runtime)?.tids(),
+            Scope::Process(pid) => family::threads(pid),
+            Scope::System => Vec::new(),
+        };
+        sys::make_room_for_descriptors(tids.len());
+        Ok(tids)
+    }
+
+    /// The event that tasks born in the scope get a copy of.
+    fn inherited(&self, event: sys::perf::Event) -> sys::perf::Event {
+        event.inherited(matches!(self.scope, Scope::Family(_)))
+    }
+}
+
+fn flavour(entry: &'static str, constants: [u64; 2]) -> Flavour {
+    Flavour {
+        entry,
+        constants,
+        ..Flavour::default()
+    }
+}
+
+fn duplicate(object: impl AsFd) -> Result<OwnedFd> {
+    let copy = object.as_fd().try_clone_to_owned();
+    copy.map_err(|error| Error::system("keep a BPF object open", error))
+}
+
+/// Opens an event on a thread, unless that has exited.
+fn open_on_thread(event: sys::perf::Event, tid: u32) -> std::io::Result<Option<OwnedFd>> {
+    match event.open(sys::perf::Place::Thread(tid)) {
+        Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,4 +1,84 @@
 /* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
 /* The target's threads and descendants. */
 #pragma once
-TL_INLINE bool tl_in_target(void) { return true; }
+
+#define MAX_PIDS (1 << 22)
+#define FAMILY_HELD_WORD (MAX_PIDS / 64)
+#define PF_FORKNOEXEC 0x40
+
+/*
+ * A bit for each thread id of the tracer's namespace. Every new task rewrites its own bit, so an
+ * exit needs no attention, and a reused id never keeps its last owner's. The word after the bits
+ * is the pid of a command that has yet to exec.
+ */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, FAMILY_HELD_WORD + 1);
+	__type(key, u32);
+	__type(value, u64);
+} family SEC(".maps");
+
+struct mm_struct___family {
+	unsigned long end_code;
+} TL_KERNEL_STRUCT;
+
+struct task_struct___family {
+	unsigned int flags;
+	struct mm_struct___family *mm;
+} TL_KERNEL_STRUCT;
+
+TL_INLINE u64 *tl_family_word(u32 index)
+{
+	return bpf_map_lookup_elem(&family, &index);
+}
+
+TL_INLINE bool tl_in_family(u64 tid)
+{
+	u64 *word = tid < MAX_PIDS ? tl_family_word(tid / 64) : 0;
+
+	return word && *word >> tid % 64 & 1;
+}
+
+/* Whether exec has put the command's program in place of the tracer's. */
+TL_API u64 tl_command_has_started(void)
+{
+	struct task_struct___family *task = (void *)bpf_get_current_task();
+	struct mm_struct___family *mm = BPF_CORE_READ(task, mm);
+
+	return !(BPF_CORE_READ(task, flags) & PF_FORKNOEXEC) && (!mm || BPF_CORE_READ(mm, end_code));
+}
+
+TL_INLINE bool tl_in_target(void)
+{
+	u32 pid = config.pid_namespace ? tl_pid() : bpf_get_current_pid_tgid() >> 32;
+	u64 *held = tl_family_word(FAMILY_HELD_WORD);
+
+	if (!held || !tl_in_family(pid))
+		return false;
+	if (*held == pid) {
+		if (!tl_command_has_started())
+			return false;
+		*held = 0;
+	}
+	return true;
+}
+
+/* Runs in the parent, before the new task can. */
+SEC("raw_tp/task_newtask")
+int tl_family_grows(u64 *arguments)
+{
+	u32 tid = tl_visible_tid(arguments[0]);
+	u64 *held = tl_family_word(FAMILY_HELD_WORD), *word = tl_family_word(tid / 64);
+	u64 bit = 1ULL << tid % 64;
+
+	if (!tid || !held || !word)
+		return 0;
+	if (*held == tid)
+		*held = 0;
+	if (tl_in_family(tl_pid()))
+		__sync_fetch_and_or(word, bit);
+	else if (*word & bit)
+		__sync_fetch_and_and(word, ~bit);
+	return 0;
+}

@@ -1,1 +1,225 @@
-//! Starts a command under the tracer, and watches a process.
+//! The target's first process: a command that the tracer starts, or one that runs already.
+
+mod child;
+mod process;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+pub use process::Process;
+
+use crate::{Error, Result};
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// Finds a command's file as a shell would.
+pub fn locate(name: impl AsRef<OsStr>) -> Result<PathBuf> {
+    let name = Path::new(name.as_ref());
+    let refuse = |why: &str| Error::Target(format!("cannot run {}: {why}", name.display()));
+    if name.as_os_str().as_bytes().contains(&b'/') {
+        return match why_not_runnable(name) {
+            Some(why) => Err(refuse(&why)),
+            None => Ok(name.into()),
+        };
+    }
+    let folders = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
+    let mut candidates = std::env::split_paths(&folders).map(|folder| folder.join(name));
+    candidates
+        .find(|path| why_not_runnable(path).is_none())
+        .ok_or_else(|| match name.is_file() {
+            true => refuse(&format!("it is not in PATH; try ./{}", name.display())),
+            false => refuse("no such command in PATH"),
+        })
+}
+
+fn why_not_runnable(path: &Path) -> Option<String> {
+    Some(match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => "no such file".into(),
+        Err(error) => error.to_string(),
+        Ok(file) if !file.is_file() => "it is not a regular file".into(),
+        Ok(file) if file.permissions().mode() & 0o111 == 0 => {
+            "it is not executable; try chmod +x".into()
+        }
+        Ok(_) => return None,
+    })
+}
+
+/// A child that waits, just before its exec, to be released.
+///
+/// It waits on a socket, not by being stopped. So if the tracer dies first, it exits.
+#[derive(Debug)]
+pub struct Command {
+    process: Process,
+    path: PathBuf,
+    gate: Option<UnixStream>,
+    status: Option<ExitStatus>,
+}
+
+impl Command {
+    /// `args` starts with the program's name.
+    pub fn prepare(
+        path: &Path,
+        args: &[OsString],
+        env: &[(OsString, OsString)],
+        cwd: Option<&Path>,
+    ) -> Result<Self> {
+        let fail = |error| Error::Target(format!("cannot start {}: {error}", path.display()));
+        let (gate, childs_end) = UnixStream::pair().map_err(fail)?;
+        let launch = child::Launch::new(path, args, env, cwd).map_err(fail)?;
+        let pid = launch.fork(childs_end.as_raw_fd(), gate.as_raw_fd());
+        Ok(Self {
+            process: Process::open(pid.map_err(fail)?)?,
+            path: path.into(),
+            gate: Some(gate),
+            status: None,
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.gate.is_some()
+    }
+
+    /// Lets it run, and waits for the outcome of its exec.
+    pub fn release(&mut self) -> Result<()> {
+        let Some(mut gate) = self.gate.take() else {
+            return Ok(());
+        };
+        let fail = |why| Error::Target(format!("cannot run {}: {why}", self.path.display()));
+        // SAFETY: the one byte outlives the call.
+        if unsafe {
+            libc::send(
+                gate.as_raw_fd(),
+                b"!".as_ptr().cast(),
+                1,
+                libc::MSG_NOSIGNAL,
+            )
+        } < 0
+        {
+            return Err(fail("it was killed before it could start".into()));
+        }
+        let mut errno = [0; 4];
+        if gate.read_exact(&mut errno).is_err() {
+            return Ok(());
+        }
+        let error = fail(match i32::from_ne_bytes(errno) {
+            libc::ENOEXEC => {
+                "it is neither a program for this machine nor a script with a #! line".into()
+            }
+            libc::ENOENT if self.path.exists() => "its interpreter or loader is missing".into(),
+            errno => io::Error::from_raw_os_error(errno).to_string(),
+        });
+        self.wait(0)?;
+        Err(error)
+    }
+
+    /// Its status, once it has ended.
+    pub fn try_wait(&mut self) -> Result<Option<ExitStatus>> {
+        self.wait(libc::WNOHANG)
+    }
+
+    /// Sends SIGTERM if it still runs. One that is held never runs.
+    pub fn terminate(&mut self) {
+        if self.gate.take().is_some() {
+            self.process.signal(libc::SIGKILL);
+            // The host may have reaped it.
+            let _ = self.wait(0);
+        } else {
+            self.process.signal(libc::SIGTERM);
+        }
+    }
+
+    fn wait(&mut self, options: libc::c_int) -> Result<Option<ExitStatus>> {
+        while self.status.is_none() {
+            // SAFETY: all zeros is a valid `siginfo_t`.
+            let mut child: libc::siginfo_t = unsafe { std::mem::zeroed() };
+            let pidfd = self.as_fd().as_raw_fd() as libc::id_t;
+            // SAFETY: `child` outlives the call.
+            if unsafe { libc::waitid(libc::P_PIDFD, pidfd, &mut child, libc::WEXITED | options) }
+                < 0
+            {
+                match io::Error::last_os_error() {
+                    error if error.kind() == io::ErrorKind::Interrupted => continue,
+                    error => return Err(Error::system("wait for the command", error)),
+                }
+            }
+            // SAFETY: waitid fills in this member of the union, or leaves it zero.
+            let status = unsafe { child.si_status() };
+            self.status = Some(ExitStatus::from_raw(match child.si_code {
+                0 => break,
+                libc::CLD_EXITED => status << 8,
+                _ => status,
+            }));
+        }
+        Ok(self.status)
+    }
+}
+
+/// Readable once it has ended.
+impl AsFd for Command {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.process.as_fd()
+    }
+}
+
+impl Drop for Command {
+    fn drop(&mut self) {
+        if self.is_held() {
+            self.terminate();
+        }
+        // Only so as to leave no zombie.
+        let _ = self.try_wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str) -> Command {
+        let args = ["sh", "-c", script].map(OsString::from);
+        let env = [("WORD".into(), "seven".into())];
+        Command::prepare(&locate("sh").unwrap(), &args, &env, Some(Path::new("/"))).unwrap()
+    }
+
+    #[test]
+    fn a_command_runs_with_its_environment_and_folder() {
+        let mut command = shell(r#"[ "$WORD$PWD" = seven/ ] && exit 7"#);
+        assert_eq!(command.try_wait().unwrap(), None);
+        command.release().unwrap();
+        assert_eq!(command.wait(0).unwrap().unwrap().code(), Some(7));
+    }
+
+    #[test]
+    fn a_command_whose_tracer_goes_away_never_runs() {
+        let mut command = shell("exit 7");
+        command.gate = None;
+        let status = command.wait(0).unwrap().unwrap();
+        assert_eq!(status.code(), Some(child::NEVER_RAN));
+    }
+
+    #[test]
+    fn a_command_does_not_inherit_the_ignoring_of_sigpipe() {
+        let mut command = shell("kill -PIPE $$");
+        command.release().unwrap();
+        let status = command.wait(0).unwrap().unwrap();
+        assert_eq!(status.signal(), Some(libc::SIGPIPE));
+    }
+
+    #[test]
+    fn a_failed_exec_is_reported() {
+        let mut command = Command::prepare(Path::new("/"), &["x".into()], &[], None).unwrap();
+        let message = command.release().unwrap_err().to_string();
+        assert!(message.starts_with("cannot run /: Permission denied"));
+    }
+}

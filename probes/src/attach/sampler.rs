@@ -1,0 +1,91 @@
+//! Samplers: perf events on the target's threads, or on every CPU.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use super::sys::perf::{self, Event, Place};
+use super::{Job, flavour, open_on_thread};
+use crate::{Error, Point, Program, Rate, Result, Scope, SiteId, features};
+
+const TRIES_ON_THREADS: usize = 8;
+
+pub(super) fn attach(job: &mut Job, points: &[(SiteId, Point)]) -> Result<()> {
+    for &(site, ref point) in points {
+        let &Point::Sampler {
+            event: (kind, config),
+            rate,
+        } = point
+        else {
+            continue;
+        };
+        let event = Event::new(kind, config).sampled(rate);
+        // An inherited event has no cookie, so each sampler has a program.
+        let program = job.load(flavour("tl_sample", [site.into(), 0]))?;
+        let fail = |error| refusal(kind, rate, error);
+        let events = match open_on_threads(job, event, &program, &fail)? {
+            Some(events) => events,
+            None => {
+                let open = |cpu| start(event.open(Place::Cpu(cpu))?, &program);
+                perf::cpus()
+                    .into_iter()
+                    .map(open)
+                    .collect::<io::Result<_>>()
+                    .map_err(fail)?
+            }
+        };
+        job.attachment.keep(events);
+    }
+    Ok(())
+}
+
+/// A thread that is born meanwhile may or may not have inherited an event, and with two it would
+/// be sampled twice. So this starts over then, and gives up on a target that never holds still.
+fn open_on_threads(
+    job: &Job,
+    event: Event,
+    program: &Program,
+    fail: &dyn Fn(io::Error) -> Error,
+) -> Result<Option<Vec<OwnedFd>>> {
+    if job.scope == Scope::System {
+        return Ok(None);
+    }
+    for _ in 0..TRIES_ON_THREADS {
+        let tids: HashSet<u32> = job.threads()?.into_iter().collect();
+        let mut events = Vec::new();
+        for &tid in &tids {
+            if let Some(opened) = open_on_thread(job.inherited(event), tid).map_err(fail)? {
+                events.push(start(opened, program).map_err(fail)?);
+            }
+        }
+        if job.threads()?.iter().all(|tid| tids.contains(tid)) {
+            return Ok(Some(events));
+        }
+    }
+    Ok(None)
+}
+
+fn start(event: OwnedFd, program: &Program) -> io::Result<OwnedFd> {
+    perf::set_program(&event, program.as_fd())?;
+    perf::enable(&event)?;
+    Ok(event)
+}
+
+fn refusal(kind: u32, rate: Rate, error: io::Error) -> Error {
+    const SETTING: &str = "kernel.perf_event_max_sample_rate";
+    let is_hardware = kind != libbpf_sys::PERF_TYPE_SOFTWARE;
+    let highest = features::setting(SETTING).unwrap_or(i64::MAX) as u64;
+    match (error.raw_os_error(), rate) {
+        (Some(libc::EINVAL), Rate::Frequency(hz)) if hz > highest => Error::Limit(format!(
+            "{hz} Hz is above the kernel's limit of {highest}; sample less often, or raise {SETTING}"
+        )),
+        (Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP | libc::EINVAL), _) if is_hardware => {
+            Error::Kernel(
+                "this machine has no hardware counter that can sample that event; \
+                 sampler(99, ...) uses a timer, and needs none"
+                    .into(),
+            )
+        }
+        _ => features::refusal("start a sampler", error),
+    }
+}
