@@ -130,10 +130,11 @@ int tl_watch_spaces(u64 *ctx)
 	void *regs;
 	int call = -1;
 
+	/* Older kernels pass a path first. The barrier keeps each offset into the context fixed. */
+	was_write = ctx[1];
+	barrier_var(was_write);
 	if (bpf_core_field_exists(event->__data_loc_memcg_path))
 		was_write = *(volatile u64 *)&ctx[2];
-	else
-		was_write = *(volatile u64 *)&ctx[1];
 	if (!(u8)was_write)
 		return 0;
 	regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());

@@ -66,6 +66,19 @@ struct {
 	__type(value, struct cached_rule);
 } stack_cache SEC(".maps");
 
+/* One step of a binary search, with no branch, so that the verifier has one path to follow. */
+TL_INLINE u64 tl_step_unless_past(u64 index, u64 step, u64 start, u64 wanted)
+{
+	s64 room = wanted - start;
+
+	barrier_var(room);
+	room >>= 63;
+	barrier_var(room);
+	index += step & ~room;
+	barrier_var(index);
+	return index;
+}
+
 TL_INLINE u64 tl_rule_in_block(u64 location)
 {
 	u64 key = location & ~(LOCATION_INTERRUPTED | (BLOCK_SIZE - 1)), row = 0;
@@ -74,13 +87,9 @@ TL_INLINE u64 tl_rule_in_block(u64 location)
 	if (!block)
 		return RULE_UNKNOWN;
 	for (u64 step = BLOCK_ROWS / 2; step; step /= 2) {
-		s64 room = location % BLOCK_SIZE - (block->rows[(row + step) % BLOCK_ROWS] >> RULE_BITS);
+		u64 start = block->rows[(row + step) % BLOCK_ROWS] >> RULE_BITS;
 
-		/* Without a branch, so that the verifier has one path to follow. */
-		barrier_var(room);
-		room >>= 63;
-		barrier_var(room);
-		row += step & ~room;
+		row = tl_step_unless_past(row, step, start, location % BLOCK_SIZE);
 	}
 	return block->rows[row % BLOCK_ROWS] & ((1ULL << RULE_BITS) - 1);
 }
@@ -101,12 +110,9 @@ TL_API u64 tl_search_rule(struct scratch *s, u64 address)
 	if (!space)
 		return 0;
 	for (u64 step = SPACE_MAPPINGS / 2; step; step /= 2) {
-		s64 room = address - space->mappings[(index + step) % SPACE_MAPPINGS].start;
+		u64 start = space->mappings[(index + step) % SPACE_MAPPINGS].start;
 
-		barrier_var(room);
-		room >>= 63;
-		barrier_var(room);
-		index += step & ~room;
+		index = tl_step_unless_past(index, step, start, address);
 	}
 	mapping = &space->mappings[index % SPACE_MAPPINGS];
 	if (address < mapping->start || address >= mapping->end)
