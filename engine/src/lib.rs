@@ -1,4 +1,39 @@
 //! An embeddable Linux tracing engine, scripted in Lua.
+//!
+//! A [`Tracer`] holds one Lua state, the probes that its scripts declare, and at most one target.
+//! It prints nothing, installs no signal handler and never exits; dropping it detaches everything.
+//! Attaching a probe needs root, or the capabilities that [`kernel_report`] names.
+//!
+//! ```
+//! use tracelua_engine::{Datum, Tracer};
+//!
+//! let mut tracer = Tracer::builder().command(["sh", "-c", "cd /; cd /"]).build()?;
+//! tracer.load("visits", r#"
+//!     visits = count()
+//!     tracepoint("syscalls:sys_enter_chdir", function(path) visits:add(str(path)) end)
+//! "#)?;
+//! let summary = tracer.run()?;
+//! assert!(summary.losses.is_empty());
+//!
+//! let visits = tracer.aggregation("visits")?.unwrap();
+//! assert_eq!(visits.get(&[Datum::String(b"/"[..].into())]).unwrap().value, 2);
+//! # Ok::<(), tracelua_engine::Error>(())
+//! ```
+//!
+//! What scripts print arrives as typed values, and scripts can call the host:
+//!
+//! ```
+//! use tracelua_engine::{Output, Tracer, Value};
+//!
+//! let (sender, printed) = std::sync::mpsc::channel();
+//! let mut tracer = Tracer::builder().on_output(move |item| sender.send(item).unwrap()).build()?;
+//! tracer.register_function("arity", |arguments| Ok(Value::Integer(arguments.len() as i64)))?;
+//! tracer.load("example", "print(arity('a', 'b'))")?;
+//! assert_eq!(printed.recv().unwrap(), Output::Values(vec![Value::Integer(2)]));
+//! # Ok::<(), tracelua_engine::Error>(())
+//! ```
+
+#![deny(missing_docs)]
 
 mod binary;
 mod builtins;
@@ -7,21 +42,36 @@ mod datum;
 mod doc;
 mod error;
 mod event;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod guest;
 mod hook;
 mod host;
+mod lua;
+mod manual;
 mod notice;
 mod output;
+mod probe;
 mod resolve;
 mod space;
 mod stack;
 mod store;
 mod symbols;
+mod tracer;
 mod types;
 mod unwind;
 
 pub use datum::Datum;
 pub use error::{Error, ErrorKind, Result};
+pub use manual::{Tool, annotations, reference, tools};
 pub use notice::Notice;
 pub use output::{AggregationKind, Bucket, Output, Row, Snapshot, Statistics, Value};
+pub use probe::ProbeStats;
 pub use stack::{Frame, Stack};
+pub use tracer::{Builder, Completion, Ending, Handle, Summary, Tracer};
+
+/// What this kernel and these privileges allow, and what to do about the rest, for people to read.
+pub fn kernel_report() -> String {
+    tracelua_probes::features::report()
+}

@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub enum Notice {
     /// A result may be less than what was asked for.
     Warning(String),
+    /// A fact about the run, such as how long a guest was paused, or a script's `warn`.
+    Remark(String),
     /// An action raised this error. Repeats are counted instead.
     ActionError(String),
     /// Long work is under way; `None` once it is over.

@@ -42,7 +42,7 @@ pub(crate) fn explain(error: libbpf_rs::Error) -> Error {
     }
     if error.kind() == ErrorKind::PermissionDenied {
         let refusal = io::Error::from_raw_os_error(libc::EPERM);
-        return Error::Permission(refusal.to_string());
+        return Error::Permission(crate::features::diagnose(&refusal));
     }
     let detail = log.lines().next().unwrap_or_default();
     Error::Kernel(format!(

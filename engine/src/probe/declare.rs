@@ -1,0 +1,310 @@
+//! The Lua functions that declare probes.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use mlua::{Function, IntoLuaMulti, Lua, MultiValue, Value};
+use tracelua_probes::{Rate, Scope};
+
+use super::handle::Handle;
+use super::kernel;
+use super::options::{self, Fields, shown};
+use super::sites::Sites;
+use super::{Declaration, Feed, Probes, Search, Trigger};
+use crate::compile::Placement;
+use crate::error::{Error, Result};
+use crate::guest::Guest;
+use crate::hook::Resolved;
+use crate::host::Host;
+use crate::resolve::user;
+
+const USER_OPTIONS: &[&str] = &["where", "pid", "all", "types", "inlined", "trampoline"];
+const KPROBE_OPTIONS: &[&str] = &["where", "pid", "all", "types"];
+const COMMON_OPTIONS: &[&str] = &["where", "pid", "all"];
+const SPECS_IN_A_LABEL: usize = 3;
+/// In seconds: from a microsecond to about three years.
+const INTERVALS: std::ops::RangeInclusive<f64> = 1e-6..=1e8;
+
+type Declared = mlua::Result<MultiValue>;
+
+/// The arguments of `kind(spec, [options,] action)`.
+struct Call<'a> {
+    lua: &'a Lua,
+    name: &'static str,
+    specs: Vec<Value>,
+    options: Fields<'a>,
+    action: Function,
+}
+
+impl<'a> Call<'a> {
+    fn read(
+        lua: &'a Lua,
+        name: &'static str,
+        known: &[&str],
+        arguments: MultiValue,
+    ) -> Result<Self> {
+        let (spec, options, action) = options::split(name, arguments)?;
+        let options = Fields::new(lua, name, options, known)?;
+        Ok(Self {
+            lua,
+            name,
+            specs: options::items(name, spec)?,
+            options,
+            action,
+        })
+    }
+
+    fn text(&self, spec: &Value) -> Result<String> {
+        let text = spec.as_string().map(|text| text.to_string_lossy());
+        text.ok_or_else(|| {
+            Error::probe(format!(
+                "{}: a spec is a string, not {}",
+                self.name,
+                shown(spec)
+            ))
+        })
+    }
+
+    fn declaration(&self) -> Result<Declaration> {
+        let describe = |spec| crate::output::describe(self.lua, spec).map(|text| one_line(&text));
+        let first = self.specs.iter().take(SPECS_IN_A_LABEL).map(describe);
+        let mut specs = first.collect::<mlua::Result<Vec<_>>>()?;
+        if self.specs.len() > SPECS_IN_A_LABEL {
+            specs.push("...".into());
+        }
+        Ok(Declaration {
+            label: format!("{}({})", self.name, specs.join(", ")),
+            trigger: Trigger::Sites,
+            is_return: self.name.ends_with("retprobe"),
+            scope: self.options.scope()?,
+            placement: self.options.placement()?,
+            search: None,
+        })
+    }
+
+    fn resolve_each(self, resolve: impl Fn(&Self, &Value) -> Result<Resolved>) -> Declared {
+        let declaration = self.declaration()?;
+        let found = self
+            .specs
+            .iter()
+            .map(|spec| resolve(&self, spec))
+            .collect::<Result<_>>()?;
+        add(self.lua, declaration, found, self.action)
+    }
+}
+
+fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn add(lua: &Lua, declaration: Declaration, found: Vec<Resolved>, action: Function) -> Declared {
+    let mut sites = Sites::default();
+    for warning in found
+        .into_iter()
+        .flat_map(|resolved| sites.extend(resolved))
+    {
+        Host::of(lua).notices.warn(warning);
+    }
+    Handle::new(Probes::of(lua).add(lua, None, declaration, sites, action)?).into_lua_multi(lua)
+}
+
+fn user_probe(lua: &Lua, name: &'static str, kind: user::Kind, arguments: MultiValue) -> Declared {
+    let call = Call::read(lua, name, USER_OPTIONS, arguments)?;
+    let mut declaration = call.declaration()?;
+    let specs = call
+        .specs
+        .iter()
+        .map(|spec| user_spec(&call, spec))
+        .collect::<Result<Vec<_>>>()?;
+    let options = user::Options {
+        types: call.options.text("types")?,
+        trampoline: call.options.flag("trampoline")?.unwrap_or(false),
+        inlined: call.options.flag("inlined")?.unwrap_or(true),
+        pid: call.options.natural("pid")?,
+    };
+    let found = Probes::of(lua)
+        .resolver
+        .resolve_all(kind, &specs, &options)?;
+    declaration.search = Some(Search {
+        kind,
+        specs,
+        options,
+    });
+    add(lua, declaration, vec![found], call.action)
+}
+
+fn user_spec(call: &Call, spec: &Value) -> Result<user::Spec> {
+    let Value::Table(table) = spec else {
+        return user::Spec::parse(&call.text(spec)?);
+    };
+    let is_a_line = table.contains_key("source")? || table.contains_key("line")?;
+    let keys = if is_a_line {
+        ["file", "source", "line"]
+    } else {
+        ["file", "symbol", "offset"]
+    };
+    let fields = Fields::new(call.lua, call.name, Some(table.clone()), &keys)?;
+    let file = fields.text("file")?;
+    if is_a_line {
+        let source = fields.required("source", fields.text("source")?)?;
+        Ok(user::Spec::line(
+            file,
+            source,
+            fields.required("line", fields.natural("line")?)?,
+        ))
+    } else {
+        let symbol = fields.required("symbol", fields.text("symbol")?)?;
+        Ok(user::Spec::symbol(
+            file,
+            symbol,
+            fields.natural("offset")?.unwrap_or(0),
+        ))
+    }
+}
+
+pub(super) fn uprobe(lua: &Lua, arguments: MultiValue) -> Declared {
+    user_probe(lua, "uprobe", user::Kind::Uprobe, arguments)
+}
+
+pub(super) fn uretprobe(lua: &Lua, arguments: MultiValue) -> Declared {
+    user_probe(lua, "uretprobe", user::Kind::Uretprobe, arguments)
+}
+
+pub(super) fn usdt(lua: &Lua, arguments: MultiValue) -> Declared {
+    user_probe(lua, "usdt", user::Kind::Usdt, arguments)
+}
+
+fn kernel_function(
+    lua: &Lua,
+    name: &'static str,
+    returns: bool,
+    arguments: MultiValue,
+) -> Declared {
+    Call::read(lua, name, KPROBE_OPTIONS, arguments)?.resolve_each(|call, spec| {
+        let types = call.options.text("types")?;
+        Probes::of(lua)
+            .kernel
+            .kprobe(&call.text(spec)?, returns, types.as_deref())
+    })
+}
+
+pub(super) fn kprobe(lua: &Lua, arguments: MultiValue) -> Declared {
+    kernel_function(lua, "kprobe", false, arguments)
+}
+
+pub(super) fn kretprobe(lua: &Lua, arguments: MultiValue) -> Declared {
+    kernel_function(lua, "kretprobe", true, arguments)
+}
+
+pub(super) fn tracepoint(lua: &Lua, arguments: MultiValue) -> Declared {
+    Call::read(lua, "tracepoint", COMMON_OPTIONS, arguments)?
+        .resolve_each(|call, spec| Probes::of(lua).kernel.tracepoint(&call.text(spec)?))
+}
+
+pub(super) fn sampler(lua: &Lua, arguments: MultiValue) -> Declared {
+    let call = Call::read(lua, "sampler", COMMON_OPTIONS, arguments)?;
+    if let [Value::Table(spec)] = &call.specs[..]
+        && spec.contains_key("guest")?
+    {
+        if call.options.placement()? == Placement::Kernel {
+            return Err(
+                Error::probe("sampler: the action of a guest's sampler runs in Lua").into(),
+            );
+        }
+        let feed = Feed::new(Guest::new(spec, &Host::of(lua))?);
+        let label = format!("sampler({:?})", spec.get::<String>("guest")?);
+        return add(
+            lua,
+            in_lua(label, Trigger::Guest(Rc::new(feed.into()))),
+            Vec::new(),
+            call.action,
+        );
+    }
+    call.resolve_each(|call, spec| {
+        let table = match spec {
+            Value::Table(table) => table.clone(),
+            hz => lua.create_table_from([("hz", hz)])?,
+        };
+        let fields = Fields::new(lua, call.name, Some(table), &["event", "hz", "period"])?;
+        let rate = match (fields.natural("hz")?, fields.natural("period")?) {
+            (Some(hz), None) => Rate::Frequency(hz),
+            (None, Some(period)) => Rate::Period(period),
+            _ => return Err(Error::probe("sampler: give either hz= or period=")),
+        };
+        kernel::sampler(fields.text("event")?.as_deref(), rate)
+    })
+}
+
+pub(super) fn interval(lua: &Lua, arguments: MultiValue) -> Declared {
+    let (spec, options, action) = options::split("interval", arguments)?;
+    if Fields::new(lua, "interval", options, &["where"])?.placement()? == Placement::Kernel {
+        return Err(Error::probe("interval: its action always runs in Lua").into());
+    }
+    let seconds = spec
+        .as_number()
+        .or(spec.as_integer().map(|whole| whole as f64));
+    let seconds = seconds
+        .filter(|seconds| INTERVALS.contains(seconds))
+        .ok_or_else(|| {
+            Error::probe(format!(
+                "interval: seconds must be from 0.000001 to 100000000, not {}",
+                shown(&spec)
+            ))
+        })?;
+    let trigger = Trigger::Interval(Duration::from_secs_f64(seconds));
+    add(
+        lua,
+        in_lua(format!("interval({seconds})"), trigger),
+        Vec::new(),
+        action,
+    )
+}
+
+fn milestone(lua: &Lua, name: &str, trigger: Trigger, arguments: MultiValue) -> Declared {
+    match arguments.into_vec().as_slice() {
+        [Value::Function(action)] => add(
+            lua,
+            in_lua(name.into(), trigger),
+            Vec::new(),
+            action.clone(),
+        ),
+        _ => Err(Error::probe(format!("usage: {name}(function() ... end)")).into()),
+    }
+}
+
+pub(super) fn on_start(lua: &Lua, arguments: MultiValue) -> Declared {
+    milestone(lua, "on_start", Trigger::Start, arguments)
+}
+
+pub(super) fn on_end(lua: &Lua, arguments: MultiValue) -> Declared {
+    milestone(lua, "on_end", Trigger::End, arguments)
+}
+
+fn in_lua(label: String, trigger: Trigger) -> Declaration {
+    let (scope, placement) = (Scope::System, Placement::Lua);
+    Declaration {
+        label,
+        trigger,
+        is_return: false,
+        scope,
+        placement,
+        search: None,
+    }
+}
+
+pub(super) fn probes(lua: &Lua, _: MultiValue) -> Declared {
+    Probes::of(lua)
+        .live()
+        .into_iter()
+        .map(Handle::new)
+        .collect::<Vec<_>>()
+        .into_lua_multi(lua)
+}
+
+pub(super) fn target(lua: &Lua, _: MultiValue) -> Declared {
+    Host::of(lua)
+        .target
+        .as_ref()
+        .map(|target| target.pid)
+        .into_lua_multi(lua)
+}

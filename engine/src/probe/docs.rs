@@ -1,0 +1,197 @@
+//! The names that declare probes, with their documentation.
+
+use super::declare;
+use crate::builtins::{Builtin, Call};
+use crate::doc::{Entry, Topic};
+
+const fn entry(
+    name: &'static str,
+    call: Option<Call>,
+    signature: &'static str,
+    text: &'static str,
+) -> Builtin {
+    Builtin {
+        doc: Entry {
+            topic: Topic::Probes,
+            name,
+            signature,
+            text,
+        },
+        call,
+        compile: None,
+    }
+}
+
+const WITH_SPEC: &str = "fun(spec: string|table, options?: ProbeOptions, action: function): Probe";
+
+pub(crate) const BUILTINS: &[Builtin] = &[
+    entry(
+        "uprobe",
+        Some(declare::uprobe),
+        WITH_SPEC,
+        "Runs the action at every entry to a function of a program or library, with the function's \
+         arguments. A spec is `\"libc:usleep\"`, `\"./app:ns::f\"`, `\"./app:f+12\"`, \
+         `\"./app:0x1139\"`, `\"./app:main.c:40\"`, or `\"f\"` in the target. It may hold `*`, and \
+         may be a list. `{file=, symbol=, offset=}` and `{file=, source=, line=}` are never ambiguous.",
+    ),
+    entry(
+        "uretprobe",
+        Some(declare::uretprobe),
+        WITH_SPEC,
+        "Runs the action when a function returns, with its result and then its arguments as they \
+         were at entry. Specs are as for `uprobe`.",
+    ),
+    entry(
+        "usdt",
+        Some(declare::usdt),
+        WITH_SPEC,
+        "Runs the action at a static probe, `\"./app:provider:name\"`, with its arguments.",
+    ),
+    entry(
+        "kprobe",
+        Some(declare::kprobe),
+        WITH_SPEC,
+        "Runs the action at every entry to a kernel function, such as `\"vfs_read\"` or \
+         `\"tcp_*\"`, with its arguments.",
+    ),
+    entry(
+        "kretprobe",
+        Some(declare::kretprobe),
+        WITH_SPEC,
+        "Runs the action when a kernel function returns, with its result and then its arguments as \
+         they were at entry.",
+    ),
+    entry(
+        "tracepoint",
+        Some(declare::tracepoint),
+        WITH_SPEC,
+        "Runs the action at a kernel tracepoint, such as `\"sched:sched_switch\"`, with its fields \
+         in order. `\"syscalls:sys_enter_openat\"` gives a system call's arguments, and \
+         `\"raw:sched_switch\"` the tracepoint's own, typed arguments.",
+    ),
+    entry(
+        "sampler",
+        Some(declare::sampler),
+        "fun(spec: integer|table, options?: ProbeOptions, action: function): Probe",
+        "Runs the action this many times for each second of CPU time, or as \
+         `{event=\"page-faults\", period=100}` or `{event=\"cycles\", hz=99}` says. \
+         `{guest=\"gdb.sock\", symbols=\"kernel.elf\", hz=49}` samples a virtual machine from outside.",
+    ),
+    entry(
+        "interval",
+        Some(declare::interval),
+        "fun(seconds: number, action: function): Probe",
+        "Runs the action in Lua once each period, after the events that came before. Ticks that \
+         are missed are skipped.",
+    ),
+    entry(
+        "on_start",
+        Some(declare::on_start),
+        "fun(action: function): Probe",
+        "Runs the action once every probe is attached, and before a command starts.",
+    ),
+    entry(
+        "on_end",
+        Some(declare::on_end),
+        "fun(action: function): Probe",
+        "Runs the action once every event is delivered, and before results print.",
+    ),
+    entry(
+        "probes",
+        Some(declare::probes),
+        "fun(): Probe[]",
+        "The probes that are attached, oldest first.",
+    ),
+    entry(
+        "target",
+        Some(declare::target),
+        "fun(): integer?",
+        "The pid of the target's first process, if there is a target.",
+    ),
+    entry(
+        "Probe:detach",
+        None,
+        "fun()",
+        "Detaches the probe. Events from before this instant are still delivered.",
+    ),
+    entry(
+        "Probe:replace",
+        None,
+        "fun(action: function): Probe",
+        "Gives the probe another action, and starts its counts again. Each hit runs the old action \
+         or the new one.",
+    ),
+    entry(
+        "Probe:stats",
+        None,
+        "fun(): ProbeStats",
+        "What became of the probe's hits so far.",
+    ),
+    entry(
+        "ProbeStats.hits",
+        None,
+        "integer",
+        "How often the probe fired.",
+    ),
+    entry(
+        "ProbeStats.sent",
+        None,
+        "integer",
+        "The events that reached Lua.",
+    ),
+    entry(
+        "ProbeStats.lost",
+        None,
+        "integer",
+        "The hits whose action did not run to its end.",
+    ),
+    entry(
+        "ProbeStats.errors",
+        None,
+        "integer",
+        "The errors that the action raised.",
+    ),
+    entry(
+        "ProbeStats.where",
+        None,
+        "\"kernel\"|\"split\"|\"lua\"",
+        "Where the action runs. `\"split\"` means that some of its paths finish in the kernel.",
+    ),
+    entry(
+        "ProbeOptions.where",
+        None,
+        "\"kernel\"|\"lua\"|nil",
+        "`\"lua\"` sends every hit to Lua. `\"kernel\"` makes it an error if any path needs Lua.",
+    ),
+    entry(
+        "ProbeOptions.pid",
+        None,
+        "integer?",
+        "Fires for the threads of this process alone.",
+    ),
+    entry(
+        "ProbeOptions.all",
+        None,
+        "boolean?",
+        "Fires for the whole system although there is a target.",
+    ),
+    entry(
+        "ProbeOptions.types",
+        None,
+        "string?",
+        "The function's C type, such as `\"int(char*, long)\"`, where there is no debug info.",
+    ),
+    entry(
+        "ProbeOptions.inlined",
+        None,
+        "boolean?",
+        "`false` passes over a user function's inlined copies.",
+    ),
+    entry(
+        "ProbeOptions.trampoline",
+        None,
+        "boolean?",
+        "Has a `uretprobe` use the kernel's trampoline. That is cheaper, but can crash a program \
+         that throws through the function or switches stacks in it.",
+    ),
+];

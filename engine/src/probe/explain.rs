@@ -1,0 +1,87 @@
+//! What `--explain` says.
+
+use std::collections::BTreeSet;
+
+use mlua::Lua;
+use tracelua_probes::attach;
+
+use super::{Probe, Probes, Trigger};
+use crate::compile::{Place, Plan};
+use crate::error::Result;
+use crate::hook::Function;
+
+const FUNCTIONS_SHOWN: usize = 5;
+
+impl Probes {
+    /// A paragraph for each probe.
+    pub fn explain(&self, lua: &Lua) -> Result<String> {
+        let mut plans = self.plan(lua).into_iter().peekable();
+        let mut text = String::new();
+        for probe in self.live() {
+            let (place, details) = match plans.next_if(|(planned, _)| planned.id == probe.id) {
+                Some((_, plan)) => plan.map(|plan| (plan.place, details(&probe, &plan)))?,
+                None => match &probe.declaration.trigger {
+                    Trigger::Guest(feed) => (Place::Lua, vec![feed.borrow().guest.describe()]),
+                    _ => (Place::Lua, Vec::new()),
+                },
+            };
+            let place = match place {
+                Place::Kernel => "runs in the kernel",
+                Place::Split => "is split between the kernel and Lua",
+                Place::Lua => "runs in Lua",
+            };
+            text += &format!("{} {place}\n", probe.label());
+            text.extend(details.iter().map(|line| format!("  {line}\n")));
+        }
+        Ok(text)
+    }
+}
+
+fn details(probe: &Probe, plan: &Plan) -> Vec<String> {
+    let sites = probe.sites.borrow();
+    let mut lines = Vec::new();
+    for class in sites.classes() {
+        let points: Vec<_> = sites
+            .of_class(class)
+            .map(|site| site.point.clone())
+            .collect();
+        lines.push(attach::describe(&points, probe.declaration.scope));
+    }
+    let named = sites
+        .functions
+        .iter()
+        .filter(|function| !function.name.is_empty());
+    let signatures: BTreeSet<String> = named.map(|function| signature(function)).collect();
+    lines.extend(signatures.iter().take(FUNCTIONS_SHOWN).cloned());
+    if signatures.len() > FUNCTIONS_SHOWN {
+        lines.push(format!(
+            "and {} more functions",
+            signatures.len() - FUNCTIONS_SHOWN
+        ));
+    }
+    lines.extend(sites.notes.iter().chain(&plan.explanation).cloned());
+    lines
+}
+
+fn signature(function: &Function) -> String {
+    let Some(source) = function.typed_by else {
+        return format!(
+            "{}: no types, so parameters are whole registers",
+            function.name
+        );
+    };
+    let parameters = function.parameters.iter().map(|parameter| {
+        let ty = parameter.ty.as_ref().map(|ty| ty.name());
+        let lost = parameter.location.is_missing().then(|| "(nil)".into());
+        [ty, parameter.name.clone(), lost]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<String>>()
+            .join(" ")
+    });
+    format!(
+        "{}({}), typed by {source}",
+        function.name,
+        parameters.collect::<Vec<_>>().join(", ")
+    )
+}

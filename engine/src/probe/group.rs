@@ -1,0 +1,277 @@
+//! One BPF program's worth of actions, attached to their points.
+//!
+//! All actions at one point are in one group, which is what keeps them in the order of their
+//! declaration.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tracelua_probes::attach::{self, Attachment};
+use tracelua_probes::code::Action;
+use tracelua_probes::{self as probes, Class, Flavour, Gate, Point, Runtime, Scope, Site, SiteId};
+
+use super::Probe;
+use super::sites::hears_tracer;
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::Notices;
+
+/// So many sites take long enough to show progress.
+const MANY_SITES: usize = 500;
+
+/// One probe's share of a group.
+#[derive(Clone)]
+pub(super) struct Member {
+    pub probe: Rc<Probe>,
+    pub class: Class,
+    pub action: Action,
+    pub sleepable: bool,
+    pub points: Vec<Point>,
+}
+
+impl PartialEq for Member {
+    fn eq(&self, other: &Self) -> bool {
+        // A probe's points only grow.
+        (self.class, self.sleepable, self.points.len())
+            == (other.class, other.sleepable, other.points.len())
+            && self.action == other.action
+    }
+}
+
+/// Why a group is not attached.
+pub(super) struct Failure {
+    pub error: Error,
+    pub culprits: Vec<Rc<Probe>>,
+    /// The verifier refused the culprits' code.
+    pub is_rejection: bool,
+}
+
+/// What building a group needs.
+pub(super) struct Builder<'a> {
+    pub runtime: &'a Arc<Runtime>,
+    pub notices: &'a Notices,
+    pub name_id: &'a dyn Fn(&str) -> u64,
+}
+
+struct GroupSite {
+    site: Site,
+    /// A bit for each member that runs here.
+    members: Cell<u64>,
+}
+
+pub(super) struct Group {
+    pub members: Vec<Member>,
+    // Dropped before the sites, whose ids its hits use.
+    attachment: Attachment,
+    sites: HashMap<Point, GroupSite>,
+}
+
+impl Group {
+    /// Attaches it with every gate closed.
+    pub fn attach(members: Vec<Member>, builder: &Builder) -> Result<Self, Failure> {
+        let everyone = || members.iter().map(|member| member.probe.clone()).collect();
+        let fail = |error: Error| Failure {
+            error,
+            culprits: everyone(),
+            is_rejection: false,
+        };
+        let (sites, points) = make_sites(&members, builder).map_err(fail)?;
+        let _progress = (points.len() >= MANY_SITES).then(|| {
+            builder
+                .notices
+                .progress(format!("attaching to {} sites", points.len()))
+        });
+        let actions: Vec<Action> = members.iter().map(|member| member.action.clone()).collect();
+        let mut last_flavour = Flavour::default();
+        let mut load = |flavour: &Flavour| {
+            last_flavour = flavour.clone();
+            builder.runtime.load(flavour, &actions)
+        };
+        let sleepable = members.iter().any(|member| member.sleepable);
+        match attach::attach(
+            builder.runtime,
+            &points,
+            widest_scope(&members),
+            sleepable,
+            &mut load,
+        ) {
+            Ok(attachment) => {
+                let group = Self {
+                    members,
+                    attachment,
+                    sites,
+                };
+                group.report_skipped(builder.notices)?;
+                Ok(group)
+            }
+            Err(probes::Error::Rejected { summary, log }) => {
+                if std::env::var_os("TRACELUA_VERIFIER_LOG").is_some() {
+                    builder.notices.warn(log);
+                }
+                let is_refused = |member: &&Member| {
+                    builder
+                        .runtime
+                        .load(&last_flavour, std::slice::from_ref(&member.action))
+                        .is_err()
+                };
+                let refused: Vec<_> = members
+                    .iter()
+                    .filter(is_refused)
+                    .map(|it| it.probe.clone())
+                    .collect();
+                let message = format!(
+                    "the kernel refused its program ({summary}); TRACELUA_VERIFIER_LOG=1 shows more"
+                );
+                Err(Failure {
+                    error: Error::new(ErrorKind::Kernel, message),
+                    culprits: if refused.is_empty() {
+                        everyone()
+                    } else {
+                        refused
+                    },
+                    is_rejection: true,
+                })
+            }
+            Err(error) => Err(fail(error.into())),
+        }
+    }
+
+    /// A point that the kernel refuses fails a probe that named it, or that has no other.
+    fn report_skipped(&self, notices: &Notices) -> Result<(), Failure> {
+        let causes: HashMap<SiteId, &String> = self
+            .attachment
+            .skipped()
+            .iter()
+            .map(|(id, why)| (*id, why))
+            .collect();
+        for Member { probe, points, .. } in &self.members {
+            let skipped: Vec<_> = points
+                .iter()
+                .filter_map(|point| causes.get(&self.sites[point].site.id()))
+                .collect();
+            let Some(cause) = skipped.first() else {
+                continue;
+            };
+            let is_tolerated = probe.sites.borrow().best_effort && skipped.len() < points.len();
+            if !is_tolerated && !probe.is_settled.get() {
+                let error = Error::new(ErrorKind::Kernel, cause);
+                return Err(Failure {
+                    error,
+                    culprits: vec![probe.clone()],
+                    is_rejection: false,
+                });
+            }
+            let (label, count, total) = (probe.label(), skipped.len(), points.len());
+            notices.warn(format!(
+                "{label}: skipped {count} of {total} sites, the first because: {cause}"
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn site(&self, point: &Point) -> Option<&Site> {
+        Some(&self.sites.get(point)?.site)
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = (&Point, &Site)> {
+        self.sites.iter().map(|(point, it)| (point, &it.site))
+    }
+
+    pub fn runs_before_older(&self) -> bool {
+        self.attachment.runs_before_older()
+    }
+
+    pub fn set_gates(&self, gate: Gate) {
+        self.sites().for_each(|(_, site)| site.set_gate(gate));
+    }
+
+    /// Keeps a probe's action from running, at once.
+    pub fn silence(&self, probe: &Probe) {
+        for (index, member) in self
+            .members
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.probe.id == probe.id)
+        {
+            for GroupSite { site, members } in member.points.iter().map(|point| &self.sites[point])
+            {
+                members.update(|bits| bits & !(1 << index));
+                site.set_actions(members.get());
+            }
+        }
+    }
+
+    /// The probe's hits that never reached its action.
+    pub fn missed(&self, probe: &Probe) -> u64 {
+        let of_member = |member: &Member| {
+            let unclaimed = member
+                .points
+                .iter()
+                .map(|point| self.sites[point].site.unclaimed());
+            unclaimed.sum::<u64>() + self.attachment.missed()
+        };
+        self.members
+            .iter()
+            .filter(|member| member.probe.id == probe.id)
+            .map(of_member)
+            .sum()
+    }
+
+    /// Hands its counts to its probes. What is left can be dropped on any thread.
+    pub fn retire(self) -> (Attachment, Vec<Site>) {
+        for Member { probe, .. } in &self.members {
+            probe
+                .tally
+                .missed
+                .update(|missed| missed + self.missed(probe));
+        }
+        (
+            self.attachment,
+            self.sites.into_values().map(|it| it.site).collect(),
+        )
+    }
+}
+
+type Sites = (HashMap<Point, GroupSite>, Vec<(SiteId, Point)>);
+
+fn make_sites(members: &[Member], builder: &Builder) -> Result<Sites> {
+    let (mut sites, mut points) = (HashMap::new(), Vec::new());
+    for (index, member) in members.iter().enumerate() {
+        let wanted = member.probe.sites.borrow();
+        for hook in wanted.of_class(member.class) {
+            if !sites.contains_key(&hook.point) {
+                let site = Site::new(builder.runtime, hears_tracer(&hook.point))?;
+                points.push((site.id(), hook.point.clone()));
+                sites.insert(
+                    hook.point.clone(),
+                    GroupSite {
+                        site,
+                        members: Cell::new(0),
+                    },
+                );
+            }
+            if let Some(GroupSite { site, members }) = sites.get_mut(&hook.point) {
+                site.add_hook(member.probe.id, &wanted.encode(hook, builder.name_id))?;
+                members.update(|bits| bits | 1 << index);
+                site.set_actions(members.get());
+            }
+        }
+    }
+    Ok((sites, points))
+}
+
+/// Each action checks its own scope too, so the attachment may cover more.
+pub(super) fn widest_scope(members: &[Member]) -> Scope {
+    let scopes = members.iter().map(|member| member.action.scope);
+    let wider = |a, b| match (a, b) {
+        _ if a == b => a,
+        (Scope::Family(root), Scope::Process(pid)) | (Scope::Process(pid), Scope::Family(root))
+            if pid == root =>
+        {
+            Scope::Family(root)
+        }
+        _ => Scope::System,
+    };
+    scopes.reduce(wider).unwrap_or(Scope::System)
+}

@@ -1,0 +1,182 @@
+//! One probe's sites, with its hooks merged so that each point has one.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use tracelua_probes::abi::{self, Location};
+use tracelua_probes::{Class, Point};
+
+use crate::binary::Binary;
+use crate::hook::{Function, Hook, Resolved};
+use crate::stack::Stacks;
+
+#[derive(Clone)]
+pub(super) struct Site {
+    pub point: Point,
+    /// An index into the probe's functions.
+    function: usize,
+    roles: u16,
+    call: [i64; 2],
+    is_entry: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Sites {
+    pub all: Vec<Site>,
+    /// Only grows, because pending events hold indexes into it.
+    pub functions: Vec<Arc<Function>>,
+    pub binaries: Vec<Arc<Binary>>,
+    pub notes: Vec<String>,
+    pub best_effort: bool,
+    pub open_ended: bool,
+    by_point: HashMap<Point, usize>,
+    by_function: HashMap<usize, usize>,
+}
+
+impl Sites {
+    /// Returns the warnings that came with the hooks.
+    pub fn extend(&mut self, resolved: Resolved) -> Vec<String> {
+        resolved.hooks.into_iter().for_each(|hook| self.add(hook));
+        self.binaries.extend(resolved.binaries);
+        self.notes.extend(resolved.notes);
+        self.best_effort |= resolved.best_effort;
+        self.open_ended |= resolved.open_ended;
+        resolved.warnings
+    }
+
+    fn add(&mut self, hook: Hook) {
+        let Hook {
+            point,
+            roles,
+            call,
+            is_entry,
+            function,
+        } = hook;
+        let function = *self
+            .by_function
+            .entry(Arc::as_ptr(&function) as usize)
+            .or_insert_with(|| {
+                self.functions.push(function);
+                self.functions.len() - 1
+            });
+        match self.by_point.entry(point.clone()) {
+            Entry::Vacant(vacant) => {
+                vacant.insert(self.all.len());
+                self.all.push(Site {
+                    point,
+                    function,
+                    roles,
+                    call,
+                    is_entry,
+                });
+            }
+            Entry::Occupied(index) => {
+                let site = &mut self.all[*index.get()];
+                site.roles |= roles;
+                for (known, new) in site.call.iter_mut().zip(call) {
+                    *known = if *known == 0 { new } else { *known };
+                }
+                if is_entry && !site.is_entry {
+                    (site.function, site.is_entry) = (function, true);
+                }
+            }
+        }
+    }
+
+    pub fn classes(&self) -> Vec<Class> {
+        let mut classes = Vec::new();
+        for class in self.all.iter().map(|site| site.point.class()) {
+            if !classes.contains(&class) {
+                classes.push(class);
+            }
+        }
+        classes
+    }
+
+    pub fn of_class(&self, class: Class) -> impl Iterator<Item = &Site> {
+        self.all
+            .iter()
+            .filter(move |site| site.point.class() == class)
+    }
+
+    /// Whether `calls.h` has a say in when the action runs.
+    pub fn have_roles(&self) -> bool {
+        self.all.iter().any(|site| site.roles != 0)
+    }
+
+    /// Has stacks show the probed names, of all aliases, and gets the files ready for them.
+    pub fn introduce_to(&self, stacks: &Stacks) {
+        for binary in &self.binaries {
+            stacks.preload(binary);
+            for site in self.all.iter().filter(|site| site.is_entry) {
+                if let Point::Uprobe { file, offset, .. } = &site.point
+                    && file.identity == binary.identity()
+                    && let Some(address) = binary.offset_to_address(*offset)
+                {
+                    stacks.prefer(binary, address, &self.functions[site.function].name);
+                }
+            }
+        }
+    }
+
+    /// The site as the kernel wants it. `name_id` interns a function's name.
+    pub fn encode(&self, site: &Site, name_id: impl Fn(&str) -> u64) -> abi::Hook {
+        let function = &self.functions[site.function];
+        let whole = function
+            .parameters
+            .iter()
+            .map(|parameter| parameter.location);
+        let locations = whole.chain(function.parts.iter().map(|part| part.location));
+        let mut parameters = [Location::MISSING; abi::MAX_ARGUMENTS];
+        let filled = parameters
+            .iter_mut()
+            .zip(locations)
+            .map(|(slot, location)| *slot = location);
+        abi::Hook {
+            parameter_count: filled.count() as u16,
+            parameters,
+            function: site.function as u32,
+            roles: site.roles,
+            name: name_id(&function.name),
+            call: site.call,
+            result: function
+                .result
+                .as_ref()
+                .map_or(Location::MISSING, |result| result.location),
+        }
+    }
+}
+
+/// The subsystems whose events come in interrupts, or concern other tasks than the running one.
+const BYSTANDER_SUBSYSTEMS: &[&str] = &[
+    "block",
+    "inet",
+    "ipi",
+    "irq",
+    "napi",
+    "net",
+    "nvme",
+    "power",
+    "sched",
+    "scsi",
+    "signal",
+    "skb",
+    "sock",
+    "softirq",
+    "tcp",
+    "timer",
+    "udp",
+    "workqueue",
+];
+
+/// Whether a point fires while the tracer itself runs. Most do not, or its work would feed back.
+pub(super) fn hears_tracer(point: &Point) -> bool {
+    match point {
+        Point::Sampler { .. } => true,
+        Point::Tracepoint { category: name, .. } | Point::RawTracepoint { name, .. } => {
+            BYSTANDER_SUBSYSTEMS.contains(&name.split('_').next().unwrap_or_default())
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,136 @@
+//! What became of a probe's hits.
+
+use std::cell::{Cell, RefCell};
+
+use tracelua_probes::abi::Count;
+
+use super::Probe;
+use crate::compile::Place;
+
+/// An action's errors are shown once for each line, and for this many lines at most.
+const MAX_ERRORS_SHOWN: usize = 10;
+
+/// What became of one probe's hits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProbeStats {
+    /// The probe's place among the declarations, from 1.
+    pub number: u32,
+    /// Its kind and spec, such as `uprobe("libc:usleep")`.
+    pub label: String,
+    /// Whether it is still attached.
+    pub attached: bool,
+    /// Where its action runs: `"kernel"`, `"split"` or `"lua"`.
+    pub place: &'static str,
+    /// How often it fired.
+    pub hits: u64,
+    /// The events that reached Lua.
+    pub sent: u64,
+    /// The hits whose action did not run to its end.
+    pub lost: u64,
+    /// The errors that its action raised.
+    pub errors: u64,
+}
+
+/// The counts that user space keeps.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub sent: Cell<u64>,
+    /// Reached user space, but not Lua.
+    pub dropped: Cell<u64>,
+    /// Came after the probe's end, and so are no hits.
+    pub late: Cell<u64>,
+    /// Never reached the action in the kernel, at sites that are gone now.
+    pub(super) missed: Cell<u64>,
+    errors: Cell<u64>,
+    shown_errors: RefCell<Vec<String>>,
+}
+
+impl Tally {
+    /// Counts an error, and says whether to show it.
+    pub fn count_error(&self, message: &str) -> bool {
+        self.errors.update(|errors| errors + 1);
+        let place = message.split_once(": ").map_or("", |(place, _)| place);
+        let place = if place.ends_with(|last: char| last.is_ascii_digit()) {
+            place
+        } else {
+            ""
+        };
+        let mut shown = self.shown_errors.borrow_mut();
+        let is_new = shown.len() < MAX_ERRORS_SHOWN && !shown.iter().any(|it| it == place);
+        if is_new {
+            shown.push(place.into());
+        }
+        is_new
+    }
+}
+
+impl Probe {
+    fn count(&self, count: Count) -> u64 {
+        self.counters.get().map_or(0, |counters| counters.of(count))
+    }
+
+    /// `missed` is the count of the sites that are attached now.
+    pub(super) fn stats(&self, missed: u64) -> ProbeStats {
+        let Tally {
+            sent,
+            dropped,
+            late,
+            errors,
+            ..
+        } = &self.tally;
+        let missed = missed + self.tally.missed.get();
+        let hits = match self.has_sites() {
+            true => self.count(Count::Hits).saturating_sub(late.get()),
+            false => sent.get() + dropped.get(),
+        };
+        ProbeStats {
+            number: self.number,
+            label: self.label().into(),
+            attached: self.is_live(),
+            place: self
+                .plan
+                .borrow()
+                .as_ref()
+                .map_or(Place::Lua, |plan| plan.place)
+                .name(),
+            hits: hits + missed,
+            sent: sent.get(),
+            lost: self.count(Count::Lost) + dropped.get() + missed,
+            errors: errors.get(),
+        }
+    }
+
+    /// A line for each way in which the probe's results fall short.
+    pub(super) fn losses(&self) -> Vec<String> {
+        let stats = self.stats(0);
+        let missed = self.tally.missed.get();
+        let plan = self.plan.borrow();
+        let reason = plan.as_ref().and_then(|plan| plan.kept_in_lua.as_ref());
+        let reason = reason.map_or(String::new(), |reason| format!("; {reason}"));
+        let hits = stats.hits;
+        let losses = [
+            (
+                stats.lost - missed,
+                format!("of {hits} events were lost on their way to Lua{reason}"),
+            ),
+            (missed, format!("of {hits} hits were missed by the kernel")),
+            (
+                self.count(Count::UnseenReturns),
+                "returns could not be seen safely".into(),
+            ),
+            (
+                self.count(Count::CutStrings),
+                "strings were cut; str(address, max) reads more".into(),
+            ),
+            (
+                self.count(Count::UnreadableMemory),
+                "reads of memory failed, and gave nil".into(),
+            ),
+        ];
+        // A count of unseen returns is also taken back, so it can dip below zero for a moment.
+        let real = losses.into_iter().filter(|(count, _)| *count as i64 > 0);
+        real.map(|(count, what)| format!("{}: {count} {what}", self.label()))
+            .collect()
+    }
+}

@@ -1,0 +1,208 @@
+//! The options of a tracer.
+
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use mlua::Lua;
+use tracelua_probes::{Timer, Waiter};
+
+use super::target::{Target, TargetSpec};
+use super::{Handle, Phase, Tracer};
+use crate::builtins::{self, Builtin};
+use crate::error::Result;
+use crate::host::{Host, OutputListener};
+use crate::lua::{self, Watchdog};
+use crate::notice::{Notice, Notices};
+use crate::output::Output;
+use crate::probe::{self, Probes};
+use crate::stack::Stacks;
+use crate::store::{self};
+
+/// Every name that scripts get, in the order of the reference.
+const BUILTINS: &[&[Builtin]] = &[
+    probe::BUILTINS,
+    builtins::context::BUILTINS,
+    builtins::target::BUILTINS,
+    builtins::memory::BUILTINS,
+    builtins::view::BUILTINS,
+    builtins::stacks::BUILTINS,
+    store::BUILTINS,
+    lua::printing::BUILTINS,
+    crate::manual::BUILTINS,
+];
+
+/// Describes a [`Tracer`]. Without a target, probes fire for the whole system.
+#[derive(Default)]
+#[must_use]
+pub struct Builder {
+    target: Option<TargetSpec>,
+    duration: Option<Duration>,
+    script_name: OsString,
+    arguments: Vec<OsString>,
+    output: Option<OutputListener>,
+    notices: Notices,
+    memory_limit: Option<usize>,
+    action_time_limit: Option<Duration>,
+    sandboxed: bool,
+    json: bool,
+    explaining: bool,
+}
+
+impl Builder {
+    /// Traces a command, its threads and its descendants, from its first instruction. It does not
+    /// run before [`Tracer::start`], and gets SIGTERM if it outlives the run.
+    pub fn command(mut self, words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.target = Some(TargetSpec::Command(
+            words.into_iter().map(Into::into).collect(),
+        ));
+        self
+    }
+
+    /// Traces a running process, its threads and its descendants.
+    ///
+    /// With [`std::process::id`], that is the host itself, less the tracer's own work.
+    pub fn pid(mut self, pid: u32) -> Self {
+        self.target = Some(TargetSpec::Process(pid));
+        self
+    }
+
+    /// Ends the run this long after its start.
+    pub fn duration(mut self, duration: Duration) -> Self {
+        self.duration = Some(duration);
+        self
+    }
+
+    /// Fills the scripts' table `arg`: the name at 0, and the arguments from 1.
+    pub fn script_arguments(
+        mut self,
+        name: impl Into<OsString>,
+        arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Self {
+        self.script_name = name.into();
+        self.arguments = arguments.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Receives what scripts print, and the results. By default that is dropped.
+    pub fn on_output(mut self, listener: impl FnMut(Output) + 'static) -> Self {
+        self.output = Some(Box::new(listener));
+        self
+    }
+
+    /// Receives warnings, actions' errors and progress, from any of the tracer's threads.
+    pub fn on_notice(mut self, listener: impl FnMut(Notice) + Send + 'static) -> Self {
+        self.notices = Notices::new(Box::new(listener));
+        self
+    }
+
+    /// Caps the bytes that Lua may allocate. Aggregations and maps have limits of their own.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Makes it an error for one action to run Lua code for longer than this.
+    pub fn action_time_limit(mut self, limit: Duration) -> Self {
+        self.action_time_limit = Some(limit);
+        self
+    }
+
+    /// Removes `os`, `io`, `debug`, and every other way to write files or open sockets. A script
+    /// can still trace, and so read, whatever the host's privileges allow.
+    pub fn sandboxed(mut self, sandboxed: bool) -> Self {
+        self.sandboxed = sandboxed;
+        self
+    }
+
+    /// Tells scripts that their output is shown as JSON, so that tools print records, not columns.
+    pub fn json(mut self, json: bool) -> Self {
+        self.json = json;
+        self
+    }
+
+    /// Makes a tracer for [`Tracer::explain`] alone, which loads nothing and starts no command.
+    pub fn explain_only(mut self, explain_only: bool) -> Self {
+        self.explaining = explain_only;
+        self
+    }
+
+    /// Checks the target, and makes the Lua state. This needs no privileges.
+    pub fn build(self) -> Result<Tracer> {
+        let (target, info) = self.target.map(Target::open).transpose()?.unzip();
+        let (handle, waiter, timer) = (Handle::new()?, Waiter::new()?, Timer::new()?);
+        let descriptors = [handle.fd(), timer.as_fd()].into_iter();
+        for descriptor in descriptors.chain(target.as_ref().map(Target::fd)) {
+            waiter.watch(descriptor)?;
+        }
+
+        let lua = lua::new_state(self.sandboxed)?;
+        let mut host = Host::new(
+            self.notices,
+            info,
+            self.output.unwrap_or_else(|| Box::new(drop)),
+        );
+        (host.explaining, host.sandboxed, host.json) = (self.explaining, self.sandboxed, self.json);
+        let host = host.install(&lua);
+        let probes = Probes::install(&lua, &host);
+        install_builtins(&lua, &host)?;
+        let arg = lua.create_table()?;
+        for (word, index) in [self.script_name].iter().chain(&self.arguments).zip(0..) {
+            arg.raw_set(index, lua.create_string(word.as_bytes())?)?;
+        }
+        lua.globals().raw_set("arg", arg)?;
+        let watchdog = Watchdog::install(&lua, handle.clone(), self.action_time_limit)?;
+        if let Some(bytes) = self.memory_limit {
+            // To mlua, zero is no limit.
+            lua.set_memory_limit(bytes.max(1))?;
+        }
+        Ok(Tracer {
+            probes,
+            host,
+            watchdog,
+            handle,
+            target,
+            inbox: None,
+            waiter,
+            timer,
+            phase: Phase::Loading,
+            duration: self.duration,
+            deadline: None,
+            next_chores: 0,
+            next_sweep: 0,
+            failures: 0,
+            has_lost_a_guest: false,
+            ending: None,
+            summary: None,
+            lua,
+        })
+    }
+}
+
+fn install_builtins(lua: &Lua, host: &Rc<Host>) -> mlua::Result<()> {
+    Stacks::install(lua, host)?;
+    store::install(lua, host)?;
+    BUILTINS
+        .iter()
+        .try_for_each(|family| builtins::register(lua, family))?;
+    lua::adapt_libraries(lua, host)
+}
+
+/// The documentation of every name.
+pub(crate) fn entries() -> impl Iterator<Item = crate::doc::Entry> {
+    BUILTINS
+        .iter()
+        .copied()
+        .flatten()
+        .map(|builtin| builtin.doc)
+}
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Builder")
+            .field("target", &self.target)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,254 @@
+//! A run, from its start to its summary.
+
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tracelua_probes::monotonic_nsecs;
+
+use super::inbox::Inbox;
+use super::{Phase, Tracer};
+use crate::builtins::memory;
+use crate::error::{Error, Result};
+use crate::probe::{Probe, Trigger};
+use crate::stack::Stacks;
+use crate::store::Store;
+
+/// In nanoseconds: how often to look for new libraries and broken assumptions.
+const CHORE_PERIOD: u64 = 50_000_000;
+/// In nanoseconds: how often to forget the unfinished calls of dead processes.
+const SWEEP_PERIOD: u64 = 10_000_000_000;
+
+/// Why a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ending {
+    /// The command ended by itself.
+    CommandEnded(ExitStatus),
+    /// The process that was traced has ended.
+    ProcessEnded,
+    /// The duration has passed.
+    TimeUp,
+    /// The script called `exit`.
+    Exited,
+    /// The host stopped it.
+    Stopped,
+    /// There was no target, and no probe that could fire.
+    Idle,
+}
+
+/// How a run went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Why it ended.
+    pub ending: Ending,
+    /// The status that the script gave to `exit`.
+    pub exit_status: Option<i32>,
+    /// How many errors actions raised.
+    pub action_errors: u64,
+    /// A line for each way in which the results fall short. Empty if they are whole.
+    pub losses: Vec<String>,
+}
+
+impl Tracer {
+    /// Attaches the probes declared so far, and from now on attaches each chunk's as it ends. A
+    /// command stays held, and `on_start` waits.
+    ///
+    /// A probe that cannot be attached is dropped, and the others stay.
+    pub fn attach(&mut self) -> Result<()> {
+        if self.host.explaining {
+            return Err(Error::script("a tracer that only explains cannot attach"));
+        }
+        if self.probes.have_sites() && self.watchdog.exit_request().is_none() {
+            self.host.runtime()?;
+        }
+        let _muted = self.mute();
+        self.phase = self.phase.max(Phase::Attached);
+        let outcome = self.apply_changes();
+        self.set_timer();
+        outcome
+    }
+
+    /// Attaches the probes, runs `on_start`, and lets a command run. If it fails, the command has
+    /// not run.
+    pub fn start(&mut self) -> Result<()> {
+        if self.phase == Phase::Started {
+            return Ok(());
+        }
+        self.attach()?;
+        let _muted = self.mute();
+        self.phase = Phase::Started;
+        self.run_start_actions();
+        self.apply_changes()?;
+        self.deadline = self.duration.map(|duration| {
+            monotonic_nsecs().saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX))
+        });
+        let is_over = self.ending.is_some()
+            || self.handle.is_stopping()
+            || self.watchdog.exit_request().is_some();
+        if let Some(target) = self.target.as_mut().filter(|_| !is_over) {
+            target.release()?;
+        }
+        self.set_timer();
+        Ok(())
+    }
+
+    /// Waits for work, for at most `timeout`, and runs the actions that are due. Under a flood it
+    /// returns after about 20 ms.
+    ///
+    /// Once the run has ended it says why, at once, and [`finish`](Self::finish) is left to do.
+    pub fn poll(&mut self, timeout: Option<Duration>) -> Option<Ending> {
+        let _muted = self.mute();
+        if self.ending.is_none() {
+            self.waiter.wait(timeout);
+            self.handle.clear_wake();
+            self.ending = self.find_ending();
+        }
+        if self.ending.is_none() {
+            self.deliver_slice();
+            self.do_chores();
+            self.ending = self.find_ending();
+        }
+        if self.ending.is_some() {
+            self.probes.close();
+            self.stop_guests();
+        } else {
+            self.handle.clear_interrupt();
+        }
+        self.set_timer();
+        self.ending
+    }
+
+    /// Runs the actions of all events that have happened so far, however long that takes.
+    pub fn flush(&mut self) {
+        let _muted = self.mute();
+        let now = monotonic_nsecs();
+        self.inbox.iter().for_each(Inbox::collect);
+        self.deliver_events(now, u64::MAX);
+        self.deliver_samples(now.saturating_add(if self.ending.is_some() {
+            u64::MAX
+        } else {
+            CHORE_PERIOD
+        }));
+    }
+
+    /// Starts, polls until the run ends, and finishes.
+    pub fn run(&mut self) -> Result<Summary> {
+        self.start()?;
+        while self.ending.is_none() {
+            if self.is_idle() {
+                self.ending = self.find_ending().or(Some(Ending::Idle));
+            }
+            self.poll(None);
+        }
+        Ok(self.finish())
+    }
+
+    /// Whether nothing can happen any more: there is no target, no duration, and no probe that
+    /// could fire. [`run`](Self::run) ends then, and [`poll`](Self::poll) does not.
+    pub fn is_idle(&self) -> bool {
+        let can_fire = |probe: Rc<Probe>| match probe.declaration.trigger {
+            Trigger::Sites | Trigger::Guest(_) => true,
+            // Once a guest is gone, neither a timer nor a duration has anything to wait for.
+            Trigger::Interval(_) => !self.has_lost_a_guest,
+            Trigger::Start | Trigger::End => false,
+        };
+        let has_deadline = self.deadline.is_some() && !self.has_lost_a_guest;
+        self.target.is_none() && !has_deadline && !self.probes.live().into_iter().any(can_fire)
+    }
+
+    /// Ends the run: detaches, delivers pending events, runs `on_end` and outputs the results.
+    /// Aggregations can still be read afterwards. A second call only repeats the summary.
+    pub fn finish(&mut self) -> Summary {
+        if let Some(summary) = &self.summary {
+            return summary.clone();
+        }
+        let _muted = self.mute();
+        let ending = self
+            .ending
+            .or_else(|| self.find_ending())
+            .unwrap_or(Ending::Stopped);
+        self.ending = Some(ending);
+        self.probes.close();
+        self.stop_guests();
+        if let Some(target) = &mut self.target {
+            target.let_go();
+        }
+        self.flush();
+        self.handle.clear_interrupt();
+        self.run_end_actions();
+
+        let (store, stacks) = (Store::of(&self.lua), Stacks::of(&self.lua));
+        let mut losses = self.probes.losses();
+        match store.results() {
+            Ok(results) => results
+                .into_iter()
+                .for_each(|result| self.host.emit(result)),
+            Err(error) => losses.push(error.to_string()),
+        }
+        losses.extend(store.losses().into_iter().chain(stacks.losses()));
+        losses.extend(memory::losses(&self.lua));
+        stacks.stop();
+        let summary = Summary {
+            ending,
+            exit_status: self.watchdog.exit_request().flatten(),
+            action_errors: self.failures
+                + self.probes().iter().map(|probe| probe.errors).sum::<u64>(),
+            losses,
+        };
+        self.summary.insert(summary).clone()
+    }
+
+    fn find_ending(&mut self) -> Option<Ending> {
+        if self.watchdog.exit_request().is_some() {
+            return Some(Ending::Exited);
+        }
+        // Ctrl-C reaches the command too, and then it has not ended by itself.
+        if self.handle.is_stopping() {
+            return Some(Ending::Stopped);
+        }
+        let is_time_up = self
+            .deadline
+            .is_some_and(|deadline| monotonic_nsecs() >= deadline);
+        self.target
+            .as_mut()
+            .and_then(|target| target.ending())
+            .or(is_time_up.then_some(Ending::TimeUp))
+    }
+
+    fn do_chores(&mut self) {
+        let now = monotonic_nsecs();
+        if now < self.next_chores {
+            return;
+        }
+        Store::of(&self.lua).tick();
+        self.probes.search_new_files(&self.lua);
+        self.probes.check_assumptions(&self.lua);
+        self.apply_changes_or_warn();
+        if now >= self.next_sweep {
+            self.probes.sweep_calls();
+            self.next_sweep = now + SWEEP_PERIOD;
+        }
+        // However costly the chores are, they take a small share of the time.
+        let finished = monotonic_nsecs();
+        self.next_chores = finished + CHORE_PERIOD.max(10 * (finished - now));
+    }
+
+    /// Makes the tracer's descriptor readable when `poll` next has work.
+    pub(super) fn set_timer(&self) {
+        let has_work = self.inbox.as_ref().is_some_and(|inbox| !inbox.is_empty())
+            || self.watchdog.exit_request().is_some()
+            || self.ending.is_some();
+        let times = [
+            has_work.then_some(0),
+            self.deadline,
+            self.next_tick().map(|(_, due)| due),
+            (self.phase > Phase::Loading).then_some(self.next_chores),
+        ];
+        let now = monotonic_nsecs();
+        let next = times.into_iter().flatten().min();
+        self.timer
+            .set(next.map(|time| Duration::from_nanos(time.saturating_sub(now))));
+    }
+}
