@@ -1,1 +1,156 @@
-fn main() {}
+//! The `tracelua` command.
+
+mod console;
+mod failure;
+mod generate;
+mod interactive;
+mod options;
+mod script;
+mod signals;
+
+use std::io::IsTerminal;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitCode;
+
+use tracelua_engine::{Builder, Ending, Summary, Tracer};
+
+use console::Console;
+use failure::Failure;
+use options::Options;
+use script::Script;
+
+fn main() -> ExitCode {
+    let options = Options::from_command_line();
+    let status = Console::open(&options).and_then(|console| {
+        let status = dispatch(&options, &console);
+        console.close(status.is_ok()).and(status)
+    });
+    ExitCode::from(status.unwrap_or_else(Failure::report))
+}
+
+fn dispatch(options: &Options, console: &Console) -> Result<u8, Failure> {
+    if let Some(text) = generate::answer(options)? {
+        console.write_plain(&text);
+        return Ok(0);
+    }
+    let script = options.script.as_deref().map(Script::named).transpose()?;
+    let builder = describe_tracer(options, console)?;
+    if let Some(pattern) = &options.list {
+        let lines = builder
+            .explain_only(true)
+            .build()?
+            .list(pattern, options.verbose)?;
+        if lines.is_empty() {
+            return Err(Failure::error(format!("no probe matches '{pattern}'")));
+        }
+        console.write_plain(&(lines.join("\n") + "\n"));
+        return Ok(0);
+    }
+    let has_code = script.is_some() || !options.code.is_empty();
+    let load = |tracer: &mut Tracer| {
+        // A command is forked by now, and so keeps the limit that it was given.
+        allow_many_files();
+        script::load(tracer, &options.code, script.as_ref())
+    };
+    if options.explain {
+        if !has_code {
+            return Err(Failure::usage("--explain needs a script, a tool or -e"));
+        }
+        let mut tracer = builder.explain_only(true).build()?;
+        load(&mut tracer)?;
+        console.write_plain(&tracer.explain()?);
+        return Ok(0);
+    }
+    let summary = if options.interactive || !has_code {
+        interactive::run(builder, options, console, load)?
+    } else {
+        let mut tracer = builder.build()?;
+        signals::stop_on_request(&tracer.handle())?;
+        console.stop_on_failure(tracer.handle());
+        load(&mut tracer)?;
+        trace(&mut tracer, options, console)?
+    };
+    Ok(exit_status(&summary, options.strict))
+}
+
+fn describe_tracer(options: &Options, console: &Console) -> Result<Builder, Failure> {
+    let (output, notices) = (console.clone(), console.clone());
+    let name = options.script.clone().unwrap_or_else(|| "tracelua".into());
+    let mut builder = Tracer::builder()
+        .script_arguments(name, &options.arguments)
+        .json(options.format == options::Format::Json)
+        .on_output(move |item| output.show(&item))
+        .on_notice(move |notice| notices.notify(&notice));
+    if let Some(words) = options.command_words()? {
+        builder = builder.command(words);
+    }
+    if let Some(pid) = options.pid {
+        builder = builder.pid(pid);
+    }
+    if let Some(duration) = options.duration {
+        builder = builder.duration(duration);
+    }
+    Ok(builder)
+}
+
+/// The tracer holds open every file that the target maps, and several descriptors for each thread.
+fn allow_many_files() {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limit` outlives both calls.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_max;
+            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+        }
+    }
+}
+
+fn trace(tracer: &mut Tracer, options: &Options, console: &Console) -> Result<Summary, Failure> {
+    tracer.start()?;
+    let is_open_ended = tracer.target_pid().is_none() && options.duration.is_none();
+    if is_open_ended && !tracer.is_idle() && std::io::stderr().is_terminal() {
+        console.diagnose("tracing; Ctrl-C ends the run");
+    }
+    console.set_buffered(true);
+    while !tracer.is_idle() && tracer.poll(None).is_none() {
+        console.flush();
+    }
+    Ok(conclude(tracer, console))
+}
+
+/// Finishes the run, and sums up its errors and losses.
+fn conclude(tracer: &mut Tracer, console: &Console) -> Summary {
+    let summary = tracer.finish();
+    console.flush();
+    for probe in tracer.probes().iter().filter(|probe| probe.errors > 1) {
+        console.diagnose(&format!(
+            "{}: its action raised {} errors",
+            probe.label, probe.errors
+        ));
+    }
+    summary
+        .losses
+        .iter()
+        .for_each(|loss| console.diagnose(loss));
+    summary
+}
+
+fn exit_status(summary: &Summary, is_strict: bool) -> u8 {
+    let of_command = match summary.ending {
+        Ending::CommandEnded(status) => {
+            status.code().or(status.signal().map(|signal| 128 + signal))
+        }
+        _ => None,
+    };
+    match summary
+        .exit_status
+        .or(of_command)
+        .unwrap_or((summary.action_errors > 0).into())
+    {
+        0 => (is_strict && !summary.losses.is_empty()).into(),
+        status => status as u8,
+    }
+}
