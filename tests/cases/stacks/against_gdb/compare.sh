@@ -1,0 +1,24 @@
+# compare.sh PROGRAM ARGS...: compares stacks in a private copy of an installed program and of libc.
+# The program runs twice: user space walks the first run's early stacks, and the kernel the rest.
+set -e -o pipefail
+program=$1
+shift
+cp "$(command -v "$program")" .
+export LC_ALL=C
+
+# Every Nth instruction of the listing, but for those that the kernel will not probe.
+places() {
+    objdump -d --no-show-raw-insn "${@:3}" "$1" |
+        awk -v file="$1" -v every="$2" '/^ +[0-9a-f]+:\t/ && !/\t(hlt|ud2|int3|lock|cs|data16|notrack|bnd)/ &&
+            ++n % every == 0 { sub(":", "", $1); print file ":0x" $1 }'
+}
+{
+    places "$program" 13 -j .text
+    places "$program" 2 -j .plt
+    for function in malloc free setlocale fclose exit; do places libc.so.6 2 --disassemble=$function; done
+} > places
+
+gdb -nx -batch -x reference.py --args "./$program" "$@" > gdb.log 2>&1 < /dev/null || { cat gdb.log; exit 1; }
+"$TRACELUA" -o result compare.lua -- \
+    sh -c 'for run in 1 2; do LD_LIBRARY_PATH=. "$@"; sleep 0.2; done' sh "./$program" "$@" > /dev/null
+cat result

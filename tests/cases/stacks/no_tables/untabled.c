@@ -1,0 +1,3 @@
+#include "common.h"
+void target(void);
+void untabled(void) { target(); KEEP; }
