@@ -22,7 +22,7 @@ local options = {}
 ---@field name? string the result's field; by default the long name in lower case, with `s` for a list
 
 ---@class options.Spec
----@field [integer] options.Entry
+---@field [integer] options.Entry|options.Entry[]
 ---@field about? string
 ---@field examples? string[] what follows the script's name
 
@@ -143,7 +143,9 @@ end
 function options.parse(spec, words)
   words = words or arg or {}
   local items, by_name, result, operands = {}, {}, {}, {}
-  for i, entry in ipairs(spec) do items[i] = compile(entry) end
+  for _, group in ipairs(spec) do
+    for _, entry in ipairs(type(group[1]) == "table" and group or { group }) do items[#items + 1] = compile(entry) end
+  end
   last_items = items
   items[#items + 1] = compile{ "-h --help", help = "show this help" }
   for _, item in ipairs(items) do

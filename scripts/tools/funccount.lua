@@ -1,21 +1,19 @@
 -- Count calls of functions.
 
+local report = require("report")
 local opts = require("options").parse{
   about = "Counts calls of user or kernel functions.",
   { "FUNCTION...", help = "a function or a wildcard, such as libc:str*" },
   { "-k --kernel", help = "the functions are the kernel's" },
   { "-P --by-process", help = "count each process apart" },
-  { "-i --interval TIME", type = "duration", min = 1, help = "print and start afresh this often" },
+  report.OPTIONS, report.METRICS,
   examples = { "'libc:str*' -- ls", "--kernel 'vfs_*' --interval 1s" },
 }
 
 local calls = count{ title = "calls", labels = { "function", "comm", "pid" } }
-local probe = opts.kernel and kprobe or uprobe
+report.start(calls, opts)
 
+local probe = opts.kernel and kprobe or uprobe
 probe(opts.functions, function()
   if opts.by_process then calls:add(func(), comm(), pid()) else calls:add(func()) end
 end)
-
-if opts.interval then
-  interval(opts.interval / 1e9, function() print(calls:take()) end)
-end

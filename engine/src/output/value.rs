@@ -4,14 +4,15 @@ use std::cmp::Ordering;
 use std::ffi::c_void;
 
 use mlua::{Lua, Table};
+use rustc_hash::FxHashSet;
 
 use super::Snapshot;
 use crate::{Stack, stack, store};
 
 /// Tables that are nested deeper than this are named instead of opened.
 const MAX_DEPTH: usize = 16;
-/// So are all tables after this many, as shared tables can multiply at each level.
-const MAX_TABLES: usize = 1_000_000;
+/// So is a table that was opened before, after this many: shared tables multiply at each level.
+const MAX_REPEATS: usize = 100_000;
 
 /// A Lua value, as it was when it was printed.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,8 +42,8 @@ pub enum Value {
 
 impl Value {
     pub(crate) fn from_lua(lua: &Lua, value: &mlua::Value) -> mlua::Result<Self> {
-        let (open, tables) = (Vec::new(), 0);
-        Copier { lua, open, tables }.copy(value)
+        let mut copier = Copier { lua, open: Vec::new(), seen: FxHashSet::default(), repeats: 0 };
+        copier.copy(value)
     }
 
     fn key_order(&self, other: &Self) -> Ordering {
@@ -66,7 +67,8 @@ struct Copier<'a> {
     lua: &'a Lua,
     /// The tables that enclose the current value.
     open: Vec<*const c_void>,
-    tables: usize,
+    seen: FxHashSet<*const c_void>,
+    repeats: usize,
 }
 
 impl Copier<'_> {
@@ -102,12 +104,12 @@ impl Copier<'_> {
         };
         Ok(!names_itself
             && self.open.len() < MAX_DEPTH
-            && self.tables < MAX_TABLES
+            && (self.repeats < MAX_REPEATS || !self.seen.contains(&table.to_pointer()))
             && !self.open.contains(&table.to_pointer()))
     }
 
     fn table(&mut self, table: &Table) -> mlua::Result<Value> {
-        self.tables += 1;
+        self.repeats += usize::from(!self.seen.insert(table.to_pointer()));
         self.open.push(table.to_pointer());
         let mut entries = Vec::new();
         for pair in table.pairs::<mlua::Value, mlua::Value>() {

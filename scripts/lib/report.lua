@@ -1,0 +1,91 @@
+-- Prints or saves an aggregation, at the end of the run or once each period.
+--
+--   local opts = require("options").parse{ report.OPTIONS }
+--   report.start(samples, opts)
+--
+--   report.start(samples, { interval = 60 * units.s, save = "cpu.pb.gz" })
+
+local report = {}
+
+--- What `start` takes, as entries for `options.parse`.
+report.OPTIONS = {
+  { "-n --top N", type = "integer", min = 1, help = "print only the N largest rows" },
+  { "-s --save FILE", help = "write a .svg, .folded, .pb.gz, .json or .csv file instead of printing" },
+  { "-i --interval TIME", type = "duration", min = 1, help = "report this often, and start afresh each time" },
+}
+
+--- One more entry, for tools whose aggregations are worth scraping.
+report.METRICS = { "--metrics PORT", help = "serve Prometheus metrics on a loopback port, or on IP:PORT" }
+
+-- Gives cpu-20250131T120000Z.pb.gz for cpu.pb.gz, and never the same name twice.
+local function dated_names(path)
+  local stem, ending = path:match("^(.*)(%.[Pp][Bb]%.[Gg][Zz])$")
+  if not stem then stem, ending = path:match("^(.*)(%.%w+)$") end
+  local last_time, repeats = nil, 0
+  return function()
+    local time = os.date("!%Y%m%dT%H%M%SZ")
+    last_time, repeats = time, time == last_time and repeats + 1 or 0
+    return ("%s-%s%s%s"):format(stem, time, repeats > 0 and ("_%03d"):format(repeats) or "", ending)
+  end
+end
+
+---@class report.Settings
+---@field top? integer
+---@field save? string with `interval`, each period has a file of its own, with the time in its name
+---@field interval? integer nanoseconds
+---@field metrics? integer|string
+
+---@class report.Hooks
+---@field before? fun() may add to the aggregation
+---@field after? fun(rows: table) sees all of the rows
+
+--- Reports the aggregation from now on. A file that cannot be written is refused at once.
+---@param aggregation Aggregation
+---@param settings report.Settings
+---@param hooks? report.Hooks
+function report.start(aggregation, settings, hooks)
+  hooks = hooks or {}
+  local path = settings.save
+  if path then
+    local is_writable, problem = pcall(check_save, path, aggregation)
+    if not is_writable then
+      warn(problem)
+      exit(2)
+    end
+  end
+  local next_path = path and settings.interval and dated_names(path) or function() return path end
+  if settings.metrics then warn(("metrics are at http://%s/metrics"):format(serve_metrics(settings.metrics))) end
+
+  local function emit()
+    if hooks.before then hooks.before() end
+    local rows = aggregation:take()
+    if hooks.after then hooks.after(rows) end
+    if path then return rows:save(next_path()) end
+    for i = #rows, (settings.top or #rows) + 1, -1 do rows[i] = nil end
+    print(rows)
+  end
+  if settings.interval then interval(settings.interval / 1e9, emit) end
+  on_end(emit)
+end
+
+--- A hook for `after` that says, on standard error, what share of the values has an incomplete stack.
+---@param noun string what the values count
+---@return fun(rows: table)
+function report.completeness(noun)
+  return function(rows)
+    local total, incomplete, by_reason, commonest = 0, 0, {}, nil
+    for _, row in ipairs(rows) do
+      local reason
+      for _, key in pairs(row.keys) do reason = reason or type(key) == "userdata" and key.reason end
+      total = total + row.value
+      if reason then
+        incomplete, by_reason[reason] = incomplete + row.value, (by_reason[reason] or 0) + row.value
+        if not commonest or by_reason[reason] > by_reason[commonest] then commonest = reason end
+      end
+    end
+    warn(("%d %s, %d (%.2f %%) with an incomplete stack%s"):format(
+      total, noun, incomplete, 100 * incomplete / math.max(total, 1), commonest and "; mostly: " .. commonest or ""))
+  end
+end
+
+return report

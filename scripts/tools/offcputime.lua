@@ -1,0 +1,32 @@
+-- Add up the time that threads spend blocked, by stack.
+
+local options, report = require("options"), require("report")
+local opts = options.parse{
+  about = "Adds up blocked time by user and kernel stack. Code needs no frame pointers.",
+  { "-U --user", help = "user stacks only" },
+  { "-K --kernel", help = "kernel stacks only" },
+  { "-m --min TIME", type = "duration", default = "0", help = "pass over shorter sleeps" },
+  { "--uninterruptible", help = "only sleeps that no signal ends, which mostly wait for disks" },
+  { "--preempted", help = "also the time that threads wait after they are preempted" },
+  report.OPTIONS,
+  examples = { "--save blocked.svg -- ./app", "-p 1234 -d 10 --top 5" },
+}
+if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
+
+local labels = { "comm", opts.kernel and "kstack" or "ustack", "kstack" }
+local blocked = sum{ title = "blocked", unit = "us", labels = labels }
+
+require("offcpu").watch(function(nanoseconds, sleep)
+  if nanoseconds < opts.min then return end
+  if opts.user or opts.kernel then
+    blocked:add(nanoseconds // 1000, sleep.comm, sleep.ustack or sleep.kstack)
+  else
+    blocked:add(nanoseconds // 1000, sleep.comm, sleep.ustack, sleep.kstack)
+  end
+end, {
+  ustack = not opts.kernel, kstack = not opts.user,
+  uninterruptible = opts.uninterruptible, preempted = opts.preempted,
+})
+
+-- After the watch, so that the last report has the sleeps that are still in progress.
+report.start(blocked, opts)

@@ -1,0 +1,42 @@
+-- Sample what the CPUs are running, by stack.
+
+local options, report = require("options"), require("report")
+local opts = options.parse{
+  about = "Samples the stacks that are on a CPU. Code needs no frame pointers.",
+  { "-F --hz RATE", type = "integer", min = 1, help = "samples a second (default 99, or 49 for a guest)" },
+  { "-U --user", help = "user stacks only" },
+  { "-K --kernel", help = "kernel stacks only" },
+  { "-m --mode MODE", choices = { "auto", "dwarf", "fp" }, default = "auto", help = "how to walk stacks" },
+  { "--idle", help = "count idle CPUs too" },
+  { "--guest STUB", help = "sample a virtual machine through its GDB stub: a socket's path, or HOST:PORT" },
+  { "--symbols FILE", help = "the guest's ELF file or System.map" },
+  report.OPTIONS,
+  examples = {
+    "--save cpu.svg -- ./app", "--interval 60s --save cpu.pb.gz", "--guest gdb.sock --symbols kernel.elf -d 10",
+  },
+}
+if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
+if (not opts.guest) ~= (not opts.symbols) then options.fail("--guest and --symbols go together") end
+if opts.guest and opts.user then options.fail("a guest's samples have no user stack") end
+
+local labels = opts.guest and { "stack" } or { "comm", opts.kernel and "kstack" or "ustack", "kstack" }
+local samples = count{ title = "samples", labels = labels }
+report.start(samples, opts, { after = report.completeness("samples") })
+
+if opts.guest then
+  sampler({ guest = opts.guest, symbols = opts.symbols, hz = opts.hz or 49 }, function()
+    samples:add(kstack(opts.mode))
+  end)
+  return
+end
+
+sampler(opts.hz or 99, function()
+  if not opts.idle and tid() == 0 and comm():find("swapper", 1, true) then return end
+  if opts.user then
+    samples:add(comm(), ustack(opts.mode))
+  elseif opts.kernel then
+    samples:add(comm(), kstack())
+  else
+    samples:add(comm(), ustack(opts.mode), kstack())
+  end
+end)

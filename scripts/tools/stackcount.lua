@@ -1,0 +1,23 @@
+-- Count the stacks that lead to a function or a tracepoint.
+
+local options, report = require("options"), require("report")
+local opts = options.parse{
+  about = "Counts the stacks that lead to a function or a tracepoint.",
+  { "PROBE...", help = "a function or a wildcard, such as libc:malloc" },
+  { "-k --kernel", help = "the probes are kernel functions" },
+  { "-t --tracepoint", help = "the probes are tracepoints" },
+  { "-m --mode MODE", choices = { "auto", "dwarf", "fp" }, default = "auto", help = "how to walk user stacks" },
+  report.OPTIONS,
+  examples = { "libc:malloc --save malloc.svg -- ./app", "--tracepoint syscalls:sys_enter_write -p 1234" },
+}
+if opts.kernel and opts.tracepoint then options.fail("choose one of --kernel and --tracepoint") end
+
+local calls = count{ title = "calls", labels = { "comm", "ustack", "kstack" } }
+report.start(calls, opts)
+
+if opts.kernel or opts.tracepoint then
+  local probe = opts.kernel and kprobe or tracepoint
+  probe(opts.probes, function() calls:add(comm(), ustack(opts.mode), kstack()) end)
+else
+  uprobe(opts.probes, function() calls:add(comm(), ustack(opts.mode)) end)
+end

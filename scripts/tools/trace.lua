@@ -1,0 +1,57 @@
+-- Print calls of functions, with their arguments and results.
+
+local options, units = require("options"), require("units")
+local opts = options.parse{
+  about = "Prints each call of a user or kernel function with its arguments, and each return with its result.",
+  { "FUNCTION...", help = "a function or a wildcard, such as libc:open*" },
+  { "-k --kernel", help = "the functions are the kernel's" },
+  { "-s --strings LIST", help = "the arguments to show as strings, by position: 1,3" },
+  { "-t --types TYPE", help = "the C type where there is no debug info, such as 'int(char*, long)'" },
+  { "-E --entries", help = "leave out the returns" },
+  { "-S --stack", help = "print each call's user stack too" },
+  examples = { "libc:open --strings 1 -- cat /etc/hostname", "./app:parse --types 'int(char*, long)' -p 1234" },
+}
+
+local string_positions = {}
+for position in (opts.strings or ""):gmatch("[^,]+") do
+  if not position:find("^%s*[1-9]%d?%s*$") then options.fail("--strings takes positions such as 1,3") end
+  string_positions[#string_positions + 1] = tonumber(position)
+end
+
+local function show(value)
+  if type(value) == "string" then return '"' .. value:gsub('["\\]', "\\%0") .. '"' end
+  local is_small = math.type(value) ~= "integer" or -0x100000 < value and value < 0x100000
+  return is_small and tostring(value) or ("0x%x"):format(value)
+end
+
+local function show_all(arguments)
+  local shown = {}
+  for i, value in ipairs(arguments) do shown[i] = value and show(value) or "?" end
+  return "(" .. table.concat(shown, ", ") .. ")"
+end
+
+local row = require("columns").new{
+  { "tid", 7 }, { "comm", -16 }, { "event", -6 }, { "function", -20 },
+  { "duration_ns", 10, title = "DURATION", format = units.duration },
+  { "result", 14, format = show }, { "arguments", format = show_all },
+}
+
+local on_call, on_return = opts.kernel and kprobe or uprobe, opts.kernel and kretprobe or uretprobe
+
+on_call(opts.functions, { types = opts.types }, function(...)
+  local arguments = table.pack(...)
+  for _, i in ipairs(string_positions) do
+    if arguments[i] then arguments[i] = str(arguments[i]) or arguments[i] end
+  end
+  -- `false` stands for an argument that cannot be had.
+  for i = 1, arguments.n do arguments[i] = arguments[i] or false end
+  arguments.n = nil
+  row(tid(), comm(), "call", func(), nil, nil, arguments)
+  if opts.stack then print(ustack()) end
+end)
+
+if not opts.entries then
+  on_return(opts.functions, { types = opts.types }, function(result)
+    row(tid(), comm(), "return", func(), elapsed(), result)
+  end)
+end
