@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import FIXTURES, Process, bpftrace_total, build, copy_library, require, run
 
-PYTHON_ROUNDS = 200
+PYTHON_ROUNDS = 400
 REDIS_REQUESTS = 20_000
 PROFILE_SECONDS = 5
 
@@ -70,7 +70,11 @@ def compare_allocations(bench, workload, library):
             record = "record", "--call-graph", "dwarf", "--no-buildid-cache", "-e", event, "-p", pid
             with Process(bench.options.perf, *record, "--delay=100") as tracer:
                 tracer.wait_for("Events enabled")
-                return work(), int(tracer.interrupt().find(r"\((\d+) samples\)")[1])
+                seconds = work()
+                tracer.interrupt()
+        samples = run(bench.options.perf, "report", "--stats", "-i", "perf.data").find(r"SAMPLE events: +(\d+)")[1]
+        os.remove("perf.data")
+        return seconds, int(samples)
 
     require(bench.options.perf, "no perf: put it in PATH, or set PERF")
     (alone,), (us, total, complete, hits), (them, their_total), (perfs, samples) = bench.in_turns(
