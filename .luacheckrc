@@ -8,4 +8,5 @@ read_globals = {
   "args", "cast", "str", "read", "reg", "i8", "u8", "i16", "u16", "i32", "u32",
   "ustack", "kstack", "usym", "ksym", "printf", "exit",
   "count", "sum", "min", "max", "avg", "stats", "hist", "lhist", "largest", "map",
+  "save", "check_save", "printable", "serve_metrics", "output_format", "target", "probes", "help",
 }
