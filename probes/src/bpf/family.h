@@ -64,6 +64,18 @@ TL_INLINE bool tl_in_target(void)
 	return true;
 }
 
+#define CAPTURED_MEMBERSHIP 0x746172676574
+
+/* For in_target(). By the time that Lua asks, the id may be another task's. */
+TL_API u64 tl_ask_in_target(struct scratch *s, u64 tid)
+{
+	bool is_member = tl_in_family(tid);
+
+	if (s)
+		tl_capture_word(s, CAPTURE_VALUE, CAPTURED_MEMBERSHIP, tid, is_member);
+	return is_member;
+}
+
 /* Runs in the parent, before the new task can. */
 SEC("raw_tp/task_newtask")
 int tl_family_grows(u64 *arguments)

@@ -1,0 +1,63 @@
+//! The events that a sampler can count.
+
+use tracelua_probes::{Point, Rate};
+
+use super::hook;
+use crate::error::{Error, Result};
+use crate::hook::{Function, Resolved};
+use crate::types::suggestion;
+
+const HARDWARE: u32 = 0;
+const SOFTWARE: u32 = 1;
+const DEFAULT_EVENT: &str = "cpu-clock";
+
+/// Each has perf's name, type and config.
+pub(super) const EVENTS: [(&str, (u32, u64)); 21] = [
+    ("cpu-clock", (SOFTWARE, 0)),
+    ("task-clock", (SOFTWARE, 1)),
+    ("page-faults", (SOFTWARE, 2)),
+    ("faults", (SOFTWARE, 2)),
+    ("context-switches", (SOFTWARE, 3)),
+    ("cpu-migrations", (SOFTWARE, 4)),
+    ("minor-faults", (SOFTWARE, 5)),
+    ("major-faults", (SOFTWARE, 6)),
+    ("alignment-faults", (SOFTWARE, 7)),
+    ("emulation-faults", (SOFTWARE, 8)),
+    ("cycles", (HARDWARE, 0)),
+    ("cpu-cycles", (HARDWARE, 0)),
+    ("instructions", (HARDWARE, 1)),
+    ("cache-references", (HARDWARE, 2)),
+    ("cache-misses", (HARDWARE, 3)),
+    ("branches", (HARDWARE, 4)),
+    ("branch-misses", (HARDWARE, 5)),
+    ("bus-cycles", (HARDWARE, 6)),
+    ("stalled-cycles-frontend", (HARDWARE, 7)),
+    ("stalled-cycles-backend", (HARDWARE, 8)),
+    ("ref-cycles", (HARDWARE, 9)),
+];
+
+pub(crate) fn sampler(event: Option<&str>, rate: Rate) -> Result<Resolved> {
+    let wanted = event.unwrap_or(DEFAULT_EVENT);
+    let Some(&(name, event)) = EVENTS.iter().find(|(name, _)| *name == wanted) else {
+        let hint = match suggestion(wanted, EVENTS.iter().map(|(name, _)| *name)) {
+            hint if hint.is_empty() => "; tracelua -l 'sampler:*' lists them".into(),
+            hint => hint,
+        };
+        return Err(Error::probe(format!(
+            "there is no event {wanted:?} to sample{hint}"
+        )));
+    };
+    if let Rate::Frequency(0) | Rate::Period(0) = rate {
+        return Err(Error::probe(
+            "a sampler's rate or period must be at least 1",
+        ));
+    }
+    let function = Function {
+        name: name.into(),
+        ..Function::default()
+    };
+    Ok(Resolved {
+        hooks: vec![hook(Point::Sampler { event, rate }, function)],
+        ..Resolved::default()
+    })
+}
