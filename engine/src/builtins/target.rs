@@ -9,7 +9,6 @@ use tracelua_probes::family::Roll;
 
 use super::{Builtin, context};
 use crate::compile::{Codegen, Compiled, Value};
-use crate::datum::Tag;
 use crate::doc::{Entry, Topic};
 use crate::host::Host;
 
@@ -69,10 +68,6 @@ fn compile_in_target(cg: &mut Codegen, arguments: &[Value]) -> Compiled<Vec<Valu
     if Host::of(cg.lua()).target.is_none() {
         return Ok(vec![Value::boolean(true)]);
     }
-    let is_member = cg.query(
-        "tl_ask_in_target",
-        &[Argument::Scratch, Argument::Value(id)],
-    );
-    let tag = cg.slots(&[Operand::Const(Tag::Boolean as i64)]);
-    Ok(vec![cg.word_value(tag, is_member, &[Tag::Boolean])])
+    let is_member = cg.call("tl_ask_in_target", &[Argument::Scratch, Argument::Value(id)]);
+    Ok(vec![Value::Boolean(is_member)])
 }

@@ -7,7 +7,6 @@ use mlua::{Function, IntoLuaMulti, Lua, MultiValue, Value};
 use tracelua_probes::{Rate, Scope};
 
 use super::handle::Handle;
-use super::kernel;
 use super::options::{self, Fields, shown};
 use super::sites::Sites;
 use super::{Declaration, Feed, Probes, Search, Trigger};
@@ -16,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::guest::Guest;
 use crate::hook::Resolved;
 use crate::host::Host;
-use crate::resolve::user;
+use crate::resolve::{kernel, user};
 
 const USER_OPTIONS: &[&str] = &["where", "pid", "all", "types", "inlined", "trampoline"];
 const KPROBE_OPTIONS: &[&str] = &["where", "pid", "all", "types"];

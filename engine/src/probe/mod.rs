@@ -7,7 +7,6 @@ mod feed;
 mod group;
 mod handle;
 mod installer;
-mod kernel;
 mod options;
 mod registry;
 mod sites;

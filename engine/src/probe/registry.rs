@@ -10,13 +10,12 @@ use tracelua_probes::{Class, monotonic_nsecs};
 
 use super::group::{Builder, Failure, Member};
 use super::installer::Installer;
-use super::kernel;
 use super::sites::Sites;
 use super::{Declaration, Probe, ProbeStats};
 use crate::compile::{self, Placement, Plan, Request};
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::resolve::user;
+use crate::resolve::{kernel, user};
 use crate::stack::Stacks;
 use crate::store::Store;
 
