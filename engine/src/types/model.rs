@@ -50,6 +50,8 @@ pub(super) enum Namespace {
     /// Typedefs and base types, and in languages without tags every type.
     Plain,
     Function,
+    /// An enum, by the name of one of its constants.
+    Constant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,6 +190,17 @@ impl Type {
             };
         }
         (ty, Node::Opaque)
+    }
+
+    /// The type behind typedefs, qualifiers and declarations. One that has no name of its own keeps
+    /// its typedef.
+    pub fn resolved(&self) -> Self {
+        match self.strip(true) {
+            (_, Node::Record { name, .. } | Node::Enum { name, .. }) if name.is_empty() => {
+                self.clone()
+            }
+            (ty, _) => ty,
+        }
     }
 
     pub(super) fn definition(&self) -> Node {

@@ -49,6 +49,17 @@ impl Scope {
         }
     }
 
+    /// An enum, by its tag, a typedef or one of its constants.
+    pub fn find_enum(&self, text: &str) -> Result<Type> {
+        let name = text.trim().strip_prefix("enum ").unwrap_or(text).trim();
+        let namespaces = [Namespace::Enum, Namespace::Plain, Namespace::Constant];
+        let mut found = namespaces
+            .into_iter()
+            .filter_map(|it| self.lookup(it, name));
+        let found = found.find(|ty| ty.constants().is_some());
+        found.ok_or_else(|| self.unknown(Namespace::Enum, name))
+    }
+
     /// The prototype of a kernel function.
     pub fn function(&self, name: &str) -> Option<Type> {
         self.lookup_own(Namespace::Function, name)

@@ -13,7 +13,7 @@ impl Namespace {
             Self::Struct => format!("struct {name}"),
             Self::Union => format!("union {name}"),
             Self::Enum => format!("enum {name}"),
-            Self::Plain | Self::Function => name.to_owned(),
+            Self::Plain | Self::Function | Self::Constant => name.to_owned(),
         }
     }
 }

@@ -1,10 +1,294 @@
-//! Typed views of memory: `args()` and `cast()`.
+//! Typed views of arguments and memory: `args`, `cast` and their companions.
 
-use super::Builtin;
+mod access;
+mod arguments;
+mod generate;
+mod layout;
+mod names;
+mod replay;
+mod show;
 
-pub(crate) const BUILTINS: &[Builtin] = &[];
+use std::sync::Arc;
+
+use mlua::{FromLuaMulti, IntoLuaMulti, Lua, MultiValue};
+use tracelua_probes::abi::CaptureKind;
+use tracelua_probes::code::{Argument, Operand};
+
+use super::memory::entry;
+use super::{Builtin, context};
+use crate::compile::{Codegen, Compiled, Kinds, Stop, Value};
+use crate::hook::Function;
+use crate::host::Host;
+use access::{Side, View};
+use generate::{as_view, by_function, fingerprint};
+use replay::Replay;
+
+pub(crate) const BUILTINS: &[Builtin] = &[
+    Builtin {
+        doc: entry(
+            "args",
+            "fun(): table<string|integer, any>",
+            "The arguments by name, or by position from 1, with their types: \
+             `args().file.f_inode.i_ino`. In a return probe, `args().result` is the result. A \
+             struct, an array or a pointer to one is a view, whose fields and elements are read \
+             at the instant of the event. A null pointer, or unreadable memory, gives `nil`.",
+        ),
+        call: Some(|lua, _| replay::Arguments(context::event(lua, "args")?).into_lua_multi(lua)),
+        compile: Some(|_, _| Ok(vec![Value::object(generate::Arguments)])),
+    },
+    Builtin {
+        doc: entry(
+            "cast",
+            "fun(type: string, address: integer|userdata|nil): any",
+            "A view of an address, or of another view, as a C type such as `\"struct file\"`, \
+             `\"int[4]\"` or `\"struct { int x, y; }\"`. It is `nil` if the address is 0 or `nil`. \
+             Names are looked up in the probed file, the target's program, then the kernel.",
+        ),
+        call: Some(cast),
+        compile: Some(compile_cast),
+    },
+    Builtin {
+        doc: entry(
+            "curtask",
+            "fun(): any",
+            "A view of the kernel's `struct task_struct` for the event's thread.",
+        ),
+        call: Some(current_task),
+        compile: Some(|cg, _| {
+            let layout = names::task(cg.lua()).map_err(|it| cg.fail(it.to_string()))?;
+            let task = cg.call("tl_task", &[Argument::Scratch]);
+            let base = access::Base::Memory(Operand::Slot(task));
+            Ok(vec![access::aggregate(cg, &layout, base)?])
+        }),
+    },
+    Builtin {
+        doc: entry(
+            "addressof",
+            "fun(view: any, field?: string): integer?",
+            "The address of a view, or of one of its fields. It is 0 for `nil`, as a null \
+             pointer's is, and `nil` for a struct that was passed in registers.",
+        ),
+        call: Some(address),
+        compile: Some(compile_address),
+    },
+    Builtin {
+        doc: entry(
+            "sizeof",
+            "fun(type: string|userdata): integer",
+            "The size in bytes of a C type, or of what a view shows.",
+        ),
+        call: Some(size),
+        compile: Some(compile_size),
+    },
+    Builtin {
+        doc: entry(
+            "offsetof",
+            "fun(type: string, field: string): integer",
+            "The offset in bytes of a field, or of a nested one such as `\"f_path.dentry\"`.",
+        ),
+        call: Some(|lua, arguments| {
+            let (text, path) = <(String, String)>::from_lua_multi(arguments, lua)?;
+            offset(lua, probed(lua).as_ref(), &text, &path)?.into_lua_multi(lua)
+        }),
+        compile: Some(|cg, arguments| {
+            named(cg, arguments, 0, &mut |cg, text| {
+                let path = named(cg, arguments, 1, &mut |cg, path| {
+                    constant(cg, |lua, it| {
+                        offset(lua, it, text, path).map(mlua::Value::Integer)
+                    })
+                });
+                Ok(path?.remove(0))
+            })
+        }),
+    },
+    Builtin {
+        doc: entry(
+            "enum",
+            "fun(name: string): table<string|integer, integer|string>",
+            "The constants of an enum, as a table from each name to its value and back. `name` is \
+             the enum's, a typedef's, or that of any one of its constants.",
+        ),
+        call: Some(|lua, arguments| {
+            let text = String::from_lua_multi(arguments, lua)?;
+            names::constants(lua, probed(lua).as_ref(), &text)?.into_lua_multi(lua)
+        }),
+        compile: Some(|cg, arguments| {
+            named(cg, arguments, 0, &mut |cg, text| {
+                constant(cg, |lua, it| {
+                    names::constants(lua, it, text).map(mlua::Value::Table)
+                })
+            })
+        }),
+    },
+];
 
 /// The address of a view, if the value is one.
-pub(crate) fn address_of(_: &mlua::Value) -> Option<i64> {
-    None
+pub(crate) fn address_of(value: &mlua::Value) -> Option<i64> {
+    lua_view(value)?.address()
+}
+
+fn lua_view(value: &mlua::Value) -> Option<View<i64>> {
+    Some(value.as_userdata()?.borrow::<View<i64>>().ok()?.clone())
+}
+
+fn probed(lua: &Lua) -> Option<Arc<Function>> {
+    Host::of(lua).event().map(|event| event.function.clone())
+}
+
+fn bad_argument(name: &str, position: usize, expected: &str, got: &mlua::Value) -> mlua::Error {
+    let problem = format!("{expected} expected, got {}", got.type_name());
+    mlua::Error::runtime(format!("bad argument #{position} to '{name}' ({problem})"))
+}
+
+fn argument(arguments: &[Value], index: usize) -> Value {
+    arguments.get(index).cloned().unwrap_or(Value::NIL)
+}
+
+/// Generates `case` for each name that an argument can be.
+fn named(
+    cg: &mut Codegen,
+    arguments: &[Value],
+    index: usize,
+    case: &mut dyn FnMut(&mut Codegen, &str) -> Compiled<Value>,
+) -> Compiled<Vec<Value>> {
+    let value = cg.each(&argument(arguments, index), &mut |cg, name| {
+        let varies = || Stop::needs_lua("the name of a type or field is not a constant");
+        case(cg, &name.as_str().ok_or_else(varies)?)
+    });
+    Ok(vec![value?])
+}
+
+/// An integer or a table that depends only on which function was hit.
+fn constant(
+    cg: &mut Codegen,
+    value: impl Fn(&Lua, Option<&Arc<Function>>) -> crate::Result<mlua::Value>,
+) -> Compiled<Value> {
+    let key = |cg: &Codegen, function: &Arc<Function>| {
+        let value = value(cg.lua(), Some(function)).ok()?;
+        Some((value.as_integer(), value.to_pointer()))
+    };
+    by_function(cg, key, |cg, function| {
+        let value = value(cg.lua(), Some(function));
+        value
+            .map(Value::Constant)
+            .map_err(|it| cg.fail(it.to_string()))
+    })
+}
+
+fn cast(lua: &Lua, arguments: MultiValue) -> mlua::Result<MultiValue> {
+    let (text, address) = <(String, mlua::Value)>::from_lua_multi(arguments, lua)?;
+    let layout = names::layout(lua, probed(lua).as_ref(), &text)?;
+    let word = address_of(&address).or(replay::as_integer(&address));
+    let word = word.or(address.is_nil().then_some(0));
+    let word = word.ok_or_else(|| bad_argument("cast", 2, "address", &address))?;
+    access::cast(&mut Replay::new(lua), &layout, word)?.into_lua_multi(lua)
+}
+
+fn compile_cast(cg: &mut Codegen, arguments: &[Value]) -> Compiled<Vec<Value>> {
+    named(cg, arguments, 0, &mut |cg, text| {
+        let find =
+            |cg: &Codegen, function: &Arc<Function>| names::layout(cg.lua(), Some(function), text);
+        let key =
+            |cg: &Codegen, it: &Arc<Function>| find(cg, it).ok().map(|it| fingerprint(cg, &it));
+        by_function(cg, key, |cg, function| {
+            let layout = find(cg, function).map_err(|it| cg.fail(it.to_string()))?;
+            cg.each(&argument(arguments, 1), &mut |cg, address| {
+                if address.is_nil() {
+                    return Ok(Value::NIL);
+                }
+                let address = cg.address(address)?;
+                access::cast(cg, &layout, address)
+            })
+        })
+    })
+}
+
+fn current_task(lua: &Lua, _: MultiValue) -> mlua::Result<MultiValue> {
+    let (event, layout) = (context::event(lua, "curtask")?, names::task(lua)?);
+    let missing = "the current task was not captured at the event; --explain says why";
+    let task = event.find(CaptureKind::Value, 0, 0);
+    let task = task.ok_or_else(|| mlua::Error::runtime(missing))?.word();
+    access::cast(&mut Replay::new(lua), &layout, task as i64)?.into_lua_multi(lua)
+}
+
+fn address(lua: &Lua, arguments: MultiValue) -> mlua::Result<MultiValue> {
+    let (value, field) = <(mlua::Value, Option<String>)>::from_lua_multi(arguments, lua)?;
+    match (lua_view(&value), &value, field) {
+        (Some(view), _, field) => {
+            access::address(&mut Replay::new(lua), &view, field.as_deref())?.into_lua_multi(lua)
+        }
+        (None, mlua::Value::Nil, None) => 0.into_lua_multi(lua),
+        (None, mlua::Value::Integer(address), None) => address.into_lua_multi(lua),
+        _ => Err(bad_argument("addressof", 1, "view", &value)),
+    }
+}
+
+fn compile_address(cg: &mut Codegen, arguments: &[Value]) -> Compiled<Vec<Value>> {
+    let is_whole = argument(arguments, 1).is_nil();
+    let address = cg.each(
+        &argument(arguments, 0),
+        &mut |cg, value| match as_view(value) {
+            Some(view) if is_whole => access::address(cg, &view, None),
+            Some(view) => {
+                let address = named(cg, arguments, 1, &mut |cg, it| {
+                    access::address(cg, &view, Some(it))
+                });
+                Ok(address?.remove(0))
+            }
+            None if is_whole && value.is_nil() => Ok(Value::integer(Operand::Const(0))),
+            None if is_whole && cg.kinds(value) == Kinds::INTEGER => Ok(value.clone()),
+            None => Err(Stop::needs_lua(
+                "it takes the address of what may not be a view",
+            )),
+        },
+    );
+    Ok(vec![address?])
+}
+
+fn size_of_type(lua: &Lua, function: Option<&Arc<Function>>, text: &str) -> crate::Result<i64> {
+    let size = names::layout(lua, function, text)?.known_size();
+    Ok(size.map_err(crate::Error::script)? as i64)
+}
+
+fn size_of_view<W: Copy>(view: &View<W>) -> Result<i64, String> {
+    let unknown = || format!("the size of '{}' is not known", view.type_name());
+    Ok(view.size().ok_or_else(unknown)? as i64)
+}
+
+fn size(lua: &Lua, arguments: MultiValue) -> mlua::Result<MultiValue> {
+    let value = arguments.front().cloned().unwrap_or_default();
+    let size = match (lua_view(&value), value.as_string()) {
+        (Some(view), _) => size_of_view(&view).map_err(mlua::Error::runtime)?,
+        (_, Some(text)) => size_of_type(lua, probed(lua).as_ref(), &text.to_string_lossy())?,
+        _ => return Err(bad_argument("sizeof", 1, "type name or view", &value)),
+    };
+    size.into_lua_multi(lua)
+}
+
+fn compile_size(cg: &mut Codegen, arguments: &[Value]) -> Compiled<Vec<Value>> {
+    let size = cg.each(&argument(arguments, 0), &mut |cg, value| match (
+        as_view(value),
+        value.as_str(),
+    ) {
+        (Some(view), _) => {
+            let size = size_of_view(&view).map_err(|message| cg.fail(message))?;
+            Ok(Value::integer(Operand::Const(size)))
+        }
+        (_, Some(text)) => constant(cg, |lua, it| {
+            size_of_type(lua, it, &text).map(mlua::Value::Integer)
+        }),
+        _ if value.is_nil() => Err(Stop::Raises),
+        _ => Err(Stop::needs_lua("the name of a type is not a constant")),
+    });
+    Ok(vec![size?])
+}
+
+fn offset(
+    lua: &Lua,
+    function: Option<&Arc<Function>>,
+    text: &str,
+    path: &str,
+) -> crate::Result<i64> {
+    let layout = names::layout(lua, function, text)?;
+    Ok(names::offset(lua, layout, path)? as i64)
 }

@@ -77,6 +77,11 @@ impl Raw<'_> {
         (0..self.count()).map(move |item| 3 + words * item)
     }
 
+    fn constants(self) -> impl Iterator<Item = usize> {
+        let items = self.items(if self.kind() == ENUM64 { 3 } else { 2 });
+        items.take_while(move |_| matches!(self.kind(), ENUM | ENUM64))
+    }
+
     /// `None` for a kind that is newer than this code.
     fn length(self) -> Option<usize> {
         let trailer = match self.kind() {
@@ -318,16 +323,23 @@ impl Source for Btf {
             _ if raw.flag() => i64::from(raw.word(at + 1) as i32),
             _ => i64::from(raw.word(at + 1)),
         };
-        let items = raw.items(if raw.kind() == ENUM64 { 3 } else { 2 });
-        items
+        raw.constants()
             .map(|at| (self.string(raw.word(at)), value(at)))
             .collect()
     }
 
     fn find(self: Arc<Self>, namespace: Namespace, name: &str) -> Option<Type> {
-        let table = self.by_name.get_or_init(|| self.index_names());
-        let index = table[self.slot(table, namespace, name.as_bytes())].checked_sub(1)?;
-        let id = self.first_id() + u64::from(index);
+        let index = if namespace == Namespace::Constant {
+            let has_name = |raw: Raw| {
+                raw.constants()
+                    .any(|at| self.bytes(raw.word(at)) == name.as_bytes())
+            };
+            (0..self.offsets.len()).position(|index| self.own(index).is_some_and(has_name))?
+        } else {
+            let table = self.by_name.get_or_init(|| self.index_names());
+            table[self.slot(table, namespace, name.as_bytes())].checked_sub(1)? as usize
+        };
+        let id = self.first_id() + index as u64;
         Some(Type::stored(self, id))
     }
 

@@ -221,6 +221,29 @@ impl Entry<'_, '_> {
 }
 
 impl Reader<'_> {
+    /// The enum that has this constant.
+    fn find_constant(&self, units: BTreeSet<Id>, name: &str) -> Option<Id> {
+        let has_constant = |&id: &Id| {
+            let children = self
+                .entry(id)
+                .map(|entry| entry.children())
+                .unwrap_or_default();
+            children
+                .iter()
+                .any(|it| it.text(gimli::DW_AT_name).as_deref() == Some(name))
+        };
+        let units = units.into_iter().take_while(|_| self.has_time());
+        units
+            .filter_map(|unit| self.outline(unit))
+            .find_map(|outline| {
+                let enums = outline
+                    .items
+                    .iter()
+                    .filter(|it| it.tag == gimli::DW_TAG_enumeration_type);
+                enums.map(|item| item.id).find(has_constant)
+            })
+    }
+
     /// The best definition in these units: with the whole name and the right keyword if possible.
     fn find_type(&self, units: BTreeSet<Id>, namespace: Namespace, name: &str) -> Option<Id> {
         let (hash, tail) = (name_hash(unqualified(name).as_bytes()), format!("::{name}"));
@@ -299,7 +322,10 @@ impl Source for Types {
             let known = lock(&reader.cache.types).get(&key).copied();
             known.unwrap_or_else(|| {
                 let units = unit.map_or_else(|| reader.units_naming(needle), |unit| [unit].into());
-                let found = reader.find_type(units, namespace, name);
+                let found = match namespace {
+                    Namespace::Constant => reader.find_constant(units, needle),
+                    _ => reader.find_type(units, namespace, name),
+                };
                 lock(&reader.cache.types).insert(key, found);
                 found
             })

@@ -50,6 +50,27 @@ pub(crate) fn kernel(module: Option<&str>, name: &str, declared: Option<&str>) -
     Ok(function)
 }
 
+/// The function for a probe that is `by` bytes after the address that it was described at, or
+/// `None` if that changes nothing. The address of a global is relative to the instruction.
+pub(crate) fn moved(function: &Function, by: i64) -> Option<Function> {
+    let pointer = Machine::HOST.instruction_pointer;
+    let (mut parameters, mut parts) = (function.parameters.clone(), function.parts.clone());
+    let locations = parameters.iter_mut().map(|it| &mut it.location);
+    let locations = locations.chain(parts.iter_mut().map(|it| &mut it.location));
+    let relative = locations.filter(|it| it.register == pointer && by != 0);
+    let count = relative
+        .map(|it| it.offset = it.offset.wrapping_sub(by))
+        .count();
+    (count > 0).then(|| Function {
+        name: function.name.clone(),
+        parameters,
+        parts,
+        result: function.result.clone(),
+        typed_by: function.typed_by,
+        scope: function.scope.clone(),
+    })
+}
+
 /// Such as `(int fd, void *buf, size_t count) -> ssize_t`.
 pub(crate) fn describe(function: &Function) -> String {
     let declare = |parameter: &Parameter| {
@@ -137,20 +158,21 @@ fn untyped(language: Language, conventional: bool) -> Function {
 
 /// The parameter that an action gets, and the rest of its pieces.
 fn parameter(ty: &Type, placement: Placement) -> (Parameter, Vec<(u64, Location)>) {
-    let is_aggregate = matches!(ty.shape(), Shape::Record | Shape::Array { .. });
+    let is_record = matches!(ty.shape(), Shape::Record);
     let (mut ty, mut rest) = (ty.clone(), Vec::new());
     let location = match placement {
         Placement::Pieces(pieces) => {
             let first = pieces.iter().find(|(offset, _)| *offset == 0);
             let first = first.map_or(Location::MISSING, |&(_, location)| location);
-            if is_aggregate {
+            if is_record {
                 rest.extend(pieces.into_iter().filter(|(offset, _)| *offset > 0));
                 first
             } else {
                 narrow(first, &ty)
             }
         }
-        Placement::At(address) if is_aggregate => {
+        Placement::At(address) if matches!(ty.shape(), Shape::Array { .. }) => address,
+        Placement::At(address) if is_record => {
             ty = Type::built(Node::InMemory(ty));
             address
         }

@@ -1,0 +1,327 @@
+//! Views in the kernel.
+
+use std::hash::Hash;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use mlua::AnyUserData;
+use rustc_hash::FxHashMap;
+use tracelua_probes::code::{self, Arithmetic, Condition, Op, Operand};
+
+use super::access::{self, Base, Fetched, Outcome, Side, View};
+use super::arguments::{self, Key};
+use super::layout::{Class, Layout, Layouts, shared};
+use super::replay::as_integer;
+use super::show::MOST_BYTES;
+use crate::builtins::memory::flags;
+use crate::compile::{Codegen, Compiled, Kinds, Object, Stop, Value};
+use crate::hook::Function;
+use crate::types::Type;
+
+/// What `args()` gives.
+pub(super) struct Arguments;
+
+impl Side for Codegen {
+    type Word = Operand;
+    type Value = Value;
+    type Error = Stop;
+
+    fn layout(&self, ty: &Type) -> Rc<Layout> {
+        shared::<Layouts>(self.lua()).of(ty)
+    }
+
+    fn fail(&mut self, message: String) -> Stop {
+        self.explain(&format!("raises an error: {message}"));
+        Stop::Raises
+    }
+
+    fn constant(value: i64) -> Operand {
+        Operand::Const(value)
+    }
+
+    fn add(&mut self, a: Operand, b: Operand) -> Operand {
+        self.compute(Arithmetic::Add, a, b)
+    }
+
+    fn multiply(&mut self, a: Operand, b: Operand) -> Operand {
+        self.compute(Arithmetic::Multiply, a, b)
+    }
+
+    fn shift_right(&mut self, word: Operand, bits: u64) -> Operand {
+        match bits {
+            0 => word,
+            _ => self.compute(Arithmetic::ShiftRight, word, Operand::Const(bits as i64)),
+        }
+    }
+
+    fn narrow(&mut self, word: Operand, bits: u32, signed: bool) -> Operand {
+        Codegen::narrow(self, word, bits, signed)
+    }
+
+    fn is_below(&mut self, a: Operand, b: Operand) -> Operand {
+        test(self, Condition::UnsignedLess, a, b, |a, b| {
+            (a as u64) < b as u64
+        })
+    }
+
+    fn switch(
+        &mut self,
+        selector: Operand,
+        values: Range<i64>,
+        case: &mut dyn FnMut(&mut Self, i64) -> Outcome<Self>,
+    ) -> Outcome<Self> {
+        let cases: Vec<_> = values
+            .map(|value| vec![value])
+            .chain([Vec::new()])
+            .collect();
+        self.select(selector, &cases, &mut |cg, index| match cases[index][..] {
+            [value] => case(cg, value),
+            _ => Ok(Value::NIL),
+        })
+    }
+
+    fn argument(&mut self, index: usize) -> Fetched<Operand> {
+        Fetched {
+            word: Operand::Slot(Codegen::argument(self, index)),
+            is_there: Operand::Slot(self.present(index)),
+        }
+    }
+
+    fn read(&mut self, address: Operand, bytes: u8) -> Compiled<Fetched<Operand>> {
+        let (word, is_there) = self.read_integer(address, bytes, false);
+        let is_there = Operand::Slot(is_there);
+        Ok(Fetched { word, is_there })
+    }
+
+    fn nil() -> Value {
+        Value::NIL
+    }
+
+    fn integer(word: Operand) -> Value {
+        Value::integer(word)
+    }
+
+    fn float(&mut self, _: Operand, _: u8) -> Value {
+        self.opaque(Kinds::FLOAT, "it reads a float")
+    }
+
+    fn text(&mut self, address: Operand, size: u32) -> Compiled<Value> {
+        self.read_characters(address, size)
+    }
+
+    fn view(&mut self, view: View<Operand>) -> Compiled<Value> {
+        Ok(Value::object(view))
+    }
+}
+
+/// 1 if the condition holds, else 0.
+fn test(
+    cg: &mut Codegen,
+    condition: Condition,
+    a: Operand,
+    b: Operand,
+    fold: fn(i64, i64) -> bool,
+) -> Operand {
+    if let (Operand::Const(a), Operand::Const(b)) = (a, b) {
+        return Operand::Const(fold(a, b).into());
+    }
+    let (result, done) = (cg.slot(), cg.label());
+    cg.emit(Op::Move(result, Operand::Const(1)));
+    cg.emit(Op::Branch(condition, a, b, done));
+    cg.emit(Op::Move(result, Operand::Const(0)));
+    cg.emit(Op::Label(done));
+    Operand::Slot(result)
+}
+
+/// A view that Lua made, at a fixed address.
+fn from_lua(userdata: &AnyUserData) -> Option<View<Operand>> {
+    let view = userdata.borrow::<View<i64>>().ok()?;
+    Some(View {
+        element: view.element.clone(),
+        extent: view.extent,
+        base: Base::Memory(Operand::Const(view.address()?)),
+    })
+}
+
+pub(super) fn recognise(userdata: &AnyUserData) -> Option<Rc<dyn Object>> {
+    Some(Rc::new(from_lua(userdata)?))
+}
+
+pub(super) fn as_view(value: &Value) -> Option<View<Operand>> {
+    match value.as_constant() {
+        Some(constant) => from_lua(constant.as_userdata()?),
+        None => value.as_object().cloned(),
+    }
+}
+
+/// Generates `case` once for each group of the probe's functions that have the same key.
+pub(super) fn by_function<K: Hash + Eq>(
+    cg: &mut Codegen,
+    key: impl Fn(&Codegen, &Arc<Function>) -> K,
+    mut case: impl FnMut(&mut Codegen, &Arc<Function>) -> Compiled<Value>,
+) -> Compiled<Value> {
+    let functions = cg.functions();
+    let (mut groups, mut cases) = (FxHashMap::default(), Vec::<Vec<i64>>::new());
+    for (function, number) in functions.iter().zip(0..) {
+        let group = *groups.entry(key(cg, function)).or_insert(cases.len());
+        cases.resize(groups.len(), Vec::new());
+        cases[group].push(number);
+    }
+    if cases.is_empty() {
+        return Err(Stop::needs_lua("its probe is on no function yet"));
+    }
+    // The last case is not tested for.
+    cases.sort_by_key(Vec::len);
+    let hit = Operand::Slot(cg.query("tl_function", &[code::Argument::Scratch]));
+    cg.select(hit, &cases, &mut |cg, index| {
+        case(cg, &functions[cases[index][0] as usize])
+    })
+}
+
+/// Equal for types that generate the same code.
+pub(super) fn fingerprint(cg: &Codegen, layout: &Layout) -> (u8, Rc<str>) {
+    match &layout.class {
+        Class::Pointer(target) => (1, cg.layout(target).fingerprint()),
+        _ => (0, layout.fingerprint()),
+    }
+}
+
+impl Object for View<Operand> {
+    fn describe(&self) -> &'static str {
+        "a view"
+    }
+
+    fn index(&self, cg: &mut Codegen, key: &Value) -> Compiled<Value> {
+        cg.each(key, &mut |cg, key| {
+            if let Some(name) = key.as_constant().and_then(mlua::Value::as_string) {
+                return access::field(cg, self, &name.as_bytes());
+            }
+            let index = Codegen::integer(cg, key).inspect_err(|_| self.escape(cg))?;
+            access::element(cg, self, index)
+        })
+    }
+
+    fn length(&self, cg: &mut Codegen) -> Compiled<Value> {
+        let count = View::length(self).map_err(|message| cg.fail(message))?;
+        Ok(Value::integer(Operand::Const(count as i64)))
+    }
+
+    fn address(&self) -> Option<Operand> {
+        View::address(self)
+    }
+
+    fn equals(&self, cg: &mut Codegen, other: &Value) -> Compiled<Value> {
+        let other = as_view(other).and_then(|other| View::address(&other));
+        let Some((a, b)) = View::address(self).zip(other) else {
+            return Ok(Value::boolean(false));
+        };
+        Ok(match test(cg, Condition::Equal, a, b, |a, b| a == b) {
+            Operand::Const(equal) => Value::boolean(equal == 1),
+            Operand::Slot(equal) => Value::Boolean(equal),
+        })
+    }
+
+    /// Captures the whole object, so that Lua can read any part of it.
+    fn escape(&self, cg: &mut Codegen) {
+        if let Some((address, size @ 1..)) = View::address(self).zip(self.size()) {
+            cg.read_block(
+                address,
+                Operand::Const(size.min(MOST_BYTES) as i64),
+                flags::GUESSED,
+            );
+        }
+    }
+}
+
+impl Arguments {
+    fn get(cg: &mut Codegen, key: Key) -> Compiled<Value> {
+        let is_return = cg.is_return();
+        let form = |cg: &Codegen, function: &Arc<Function>| {
+            let found = arguments::find(function, is_return, key).ok()?;
+            Some(found.map(|it| {
+                let layout = it.parameter.ty.as_ref().map(|ty| cg.layout(ty));
+                let layout =
+                    layout.filter(|it| !matches!(it.class, Class::Integer { .. } | Class::Address));
+                let form =
+                    layout.map(|it| (fingerprint(cg, &it), matches!(it.class, Class::Record)));
+                let bytes = form
+                    .as_ref()
+                    .is_some_and(|it| it.1)
+                    .then_some(it.parameter.location.bytes);
+                (it.index, it.parts, it.parameter.text, bytes, form)
+            }))
+        };
+        by_function(cg, form, |cg, function| {
+            match arguments::find(function, is_return, key) {
+                Ok(Some(argument)) => arguments::value(cg, &argument),
+                Ok(None) => Ok(Value::NIL),
+                Err(message) => Err(cg.fail(message)),
+            }
+        })
+    }
+}
+
+impl Object for Arguments {
+    fn describe(&self) -> &'static str {
+        "args()"
+    }
+
+    fn index(&self, cg: &mut Codegen, key: &Value) -> Compiled<Value> {
+        cg.each(key, &mut |cg, key| {
+            let constant = key.as_constant();
+            match (
+                constant.and_then(mlua::Value::as_string),
+                constant.and_then(as_integer),
+            ) {
+                (Some(name), _) => Self::get(cg, Key::Name(&name.as_bytes())),
+                (_, Some(position)) => Self::get(cg, Key::Position(position)),
+                _ => {
+                    self.escape(cg);
+                    Err(Stop::needs_lua("it indexes args() with a key that varies"))
+                }
+            }
+        })
+    }
+
+    fn length(&self, cg: &mut Codegen) -> Compiled<Value> {
+        let count = |function: &Arc<Function>| function.parameters.len() as i64;
+        by_function(
+            cg,
+            |_, it| count(it),
+            |_, it| Ok(Value::integer(Operand::Const(count(it)))),
+        )
+    }
+
+    /// The event has every argument, but not the strings and arrays that some of them are.
+    fn escape(&self, cg: &mut Codegen) {
+        let mut wanted = Vec::new();
+        for function in cg.functions().iter() {
+            for (parameter, index) in function
+                .parameters
+                .iter()
+                .zip(usize::from(cg.is_return())..)
+            {
+                let layout = parameter.ty.as_ref().map(|ty| cg.layout(ty));
+                let found = match (parameter.text, layout.as_ref().map(|it| (&it.class, it))) {
+                    (Some(size), _) | (_, Some((&Class::Text(size), _))) => {
+                        Some((true, size.into()))
+                    }
+                    (_, Some((Class::Array { .. }, it))) => it.size().map(|size| (false, size)),
+                    _ => None,
+                };
+                wanted.extend(found.map(|(is_text, size)| (index, is_text, size.min(MOST_BYTES))));
+            }
+        }
+        wanted.sort_unstable();
+        wanted.dedup();
+        for (index, is_text, size) in wanted {
+            let address = Operand::Slot(Codegen::argument(cg, index));
+            let size = Operand::Const(size as i64);
+            match is_text {
+                true => cg.read_string(address, size, flags::ARRAY | flags::GUESSED),
+                false => cg.read_block(address, size, flags::GUESSED),
+            };
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Finds the type that a script names.
+
+use std::cell::{OnceCell, RefCell};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use mlua::{Lua, Table};
+use rustc_hash::FxHashMap;
+
+use super::layout::{Class, Layout, Layouts, shared};
+use crate::hook::Function;
+use crate::host::Host;
+use crate::types::dwarf::DebugInfo;
+use crate::types::{Scope, Type, kernel_scope};
+use crate::{Error, Result};
+
+/// Scripts can make any number of names, so the cache starts again at this size.
+const MOST_NAMES: usize = 1 << 16;
+
+type Lookup = fn(&Scope, &str) -> Result<Type>;
+
+#[derive(Default)]
+struct Names {
+    target: OnceCell<Option<Scope>>,
+    kernel: OnceCell<Result<Scope>>,
+    /// By the address of the function, which is held, and the text.
+    found: RefCell<FxHashMap<(usize, String), (Option<Arc<Function>>, Rc<Layout>)>>,
+    enums: RefCell<FxHashMap<Vec<(String, i64)>, Table>>,
+}
+
+impl Names {
+    fn target(&self, lua: &Lua) -> Option<Scope> {
+        let open = || {
+            let host = Host::of(lua);
+            let target = host.target.as_ref()?;
+            let path = match &target.command {
+                Some(command) => command.path.clone(),
+                None => PathBuf::from(format!("/proc/{}/exe", target.pid)),
+            };
+            Some(DebugInfo::of(&host.binaries.open(&path).ok()?)?.scope(None))
+        };
+        self.target.get_or_init(open).clone()
+    }
+
+    fn kernel(&self) -> Result<Scope> {
+        self.kernel.get_or_init(kernel_scope).clone()
+    }
+
+    /// Tries the probed file or the kernel, then the target's program, then the kernel.
+    fn search(
+        &self,
+        lua: &Lua,
+        function: Option<&Arc<Function>>,
+        text: &str,
+        lookup: Lookup,
+    ) -> Result<Type> {
+        if let Some((path, name)) = text.split_once(':')
+            && path.contains('/')
+        {
+            let binary = Host::of(lua).binaries.open(Path::new(path))?;
+            let lacking = || Error::file(format!("{path} has no debug info; build it with -g"));
+            return lookup(
+                &DebugInfo::of(&binary).ok_or_else(lacking)?.scope(None),
+                name,
+            );
+        }
+        let scopes: [&dyn Fn() -> Option<Scope>; 3] =
+            [&|| function?.scope.clone(), &|| self.target(lua), &|| {
+                Some(self.kernel().unwrap_or_default())
+            }];
+        let mut errors = Vec::new();
+        for scope in scopes.iter().filter_map(|scope| scope()) {
+            match lookup(&scope, text) {
+                Ok(ty) => return Ok(ty),
+                Err(error) => errors.push(error.to_string()),
+            }
+        }
+        let helpful = errors.iter().find(|error| error.ends_with('?'));
+        let mut message = helpful.or(errors.first()).cloned().unwrap_or_default();
+        if let (None, Err(cause)) = (helpful, self.kernel()) {
+            message = format!("{message}; {cause}");
+        }
+        Err(Error::script(message))
+    }
+}
+
+fn cached(
+    lua: &Lua,
+    function: Option<&Arc<Function>>,
+    key: String,
+    find: impl FnOnce(&Names) -> Result<Type>,
+) -> Result<Rc<Layout>> {
+    let names = shared::<Names>(lua);
+    let key = (function.map_or(0, |it| Arc::as_ptr(it).addr()), key);
+    if let Some((_, layout)) = names.found.borrow().get(&key) {
+        return Ok(layout.clone());
+    }
+    let layout = shared::<Layouts>(lua).of(&find(&names)?);
+    let mut found = names.found.borrow_mut();
+    if found.len() >= MOST_NAMES {
+        found.clear();
+    }
+    found.insert(key, (function.cloned(), layout.clone()));
+    Ok(layout)
+}
+
+/// What `text` means in an action on `function`.
+pub(super) fn layout(
+    lua: &Lua,
+    function: Option<&Arc<Function>>,
+    text: &str,
+) -> Result<Rc<Layout>> {
+    let find = |names: &Names| names.search(lua, function, text, Scope::find_defined);
+    cached(lua, function, format!("type {text}"), find)
+}
+
+pub(super) fn task(lua: &Lua) -> Result<Rc<Layout>> {
+    let find = |names: &Names| names.kernel()?.find_defined("struct task_struct");
+    cached(lua, None, "task".to_owned(), find)
+}
+
+/// The offset of a member, or of one within it: `f_path.dentry`.
+pub(super) fn offset(lua: &Lua, mut layout: Rc<Layout>, path: &str) -> Result<u64> {
+    let mut bits = 0u64;
+    for name in path.split('.') {
+        if !matches!(layout.class, Class::Record) {
+            return Err(Error::script(format!(
+                "'{}' is not a struct or union",
+                layout.ty.name()
+            )));
+        }
+        let member = layout
+            .field(name.as_bytes())
+            .map_err(Error::script)?
+            .clone();
+        bits = bits.wrapping_add(member.bit_offset);
+        layout = shared::<Layouts>(lua).of(&member.ty);
+    }
+    Ok(bits / 8)
+}
+
+/// From each name to its value, and from each value to its first name. Equal enums give one table.
+pub(super) fn constants(lua: &Lua, function: Option<&Arc<Function>>, text: &str) -> Result<Table> {
+    let find = |names: &Names| names.search(lua, function, text, Scope::find_enum);
+    let constants = cached(lua, function, format!("enum {text}"), find)?
+        .constants()
+        .to_vec();
+    let names = shared::<Names>(lua);
+    if let Some(table) = names.enums.borrow().get(&constants) {
+        return Ok(table.clone());
+    }
+    let fill = || {
+        let table = lua.create_table()?;
+        for (name, value) in constants.iter().rev() {
+            table.raw_set(name.as_str(), *value)?;
+            table.raw_set(*value, name.as_str())?;
+        }
+        mlua::Result::Ok(table)
+    };
+    let table = fill().map_err(Error::script)?;
+    names.enums.borrow_mut().insert(constants, table.clone());
+    Ok(table)
+}

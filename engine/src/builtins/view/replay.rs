@@ -1,0 +1,317 @@
+//! Views in Lua, which read what the kernel captured.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use mlua::{IntoLua, Lua, MetaMethod, UserData, UserDataMethods, Value};
+use tracelua_probes::abi::CaptureKind;
+
+use super::access::{self, Extent, Fetched, Outcome, Side, View};
+use super::arguments::{self, Key};
+use super::layout::{Class, Layout, Layouts, shared};
+use super::{generate, show};
+use crate::builtins::{self, memory};
+use crate::event::Event;
+use crate::host::Host;
+use crate::types::Type;
+
+pub(super) struct Replay<'a> {
+    pub lua: &'a Lua,
+    event: Option<Rc<Event>>,
+    layouts: Rc<Layouts>,
+    /// Reads only from whole objects that were captured, and leaves single reads for the action.
+    is_peeking: bool,
+}
+
+/// What `args()` gives.
+pub(super) struct Arguments(pub Rc<Event>);
+
+/// Whether the compiler has been told of views.
+#[derive(Default)]
+struct Introduced(Cell<bool>);
+
+impl<'a> Replay<'a> {
+    pub fn new(lua: &'a Lua) -> Self {
+        Self {
+            lua,
+            event: Host::of(lua).event(),
+            layouts: shared(lua),
+            is_peeking: false,
+        }
+    }
+
+    pub fn peeking(lua: &'a Lua) -> Self {
+        Self {
+            is_peeking: true,
+            ..Self::new(lua)
+        }
+    }
+
+    /// Bytes from the capture of a whole object: `None` if there is none, and `Some(None)` if the
+    /// object was unreadable.
+    pub fn captured(&self, address: i64, length: u64) -> Option<Option<&[u8]>> {
+        let mut captures = self.event.as_ref()?.captures();
+        captures.find_map(|capture| {
+            let [start, size] = capture.key;
+            let offset = (address as u64).checked_sub(start)?;
+            let is_within = offset.checked_add(length)? <= size && size != u64::MAX;
+            let rest = capture.bytes.get(offset as usize..);
+            let bytes = rest.and_then(|rest| rest.get(..length as usize));
+            let bytes = bytes.filter(|_| capture.flags & memory::flags::UNREADABLE == 0);
+            (capture.kind == CaptureKind::Bytes as u16 && is_within).then_some(bytes)
+        })
+    }
+
+    /// The result of `exact`, or else what `convert` makes of a whole object's bytes.
+    fn recall<T>(
+        &self,
+        (address, length): (i64, u64),
+        exact: impl FnOnce() -> mlua::Result<T>,
+        convert: impl FnOnce(Option<&[u8]>) -> mlua::Result<T>,
+    ) -> mlua::Result<T> {
+        if self.is_peeking {
+            return convert(self.captured(address, length).flatten());
+        }
+        if self.event.is_none() {
+            let message = "a view reads memory only in the action of a probe";
+            return Err(mlua::Error::runtime(message));
+        }
+        exact().or_else(|error| convert(self.captured(address, length).ok_or(error)?))
+    }
+
+    pub fn argument_of(&mut self, event: &Rc<Event>, key: Key) -> mlua::Result<Value> {
+        self.event = Some(event.clone());
+        match arguments::find(&event.function, event.is_return, key) {
+            Ok(Some(argument)) => arguments::value(self, &argument),
+            Ok(None) => Ok(Value::Nil),
+            Err(message) => Err(self.fail(message)),
+        }
+    }
+}
+
+fn fetched(word: Option<i64>) -> Fetched<i64> {
+    Fetched {
+        word: word.unwrap_or(0),
+        is_there: word.is_some().into(),
+    }
+}
+
+impl Side for Replay<'_> {
+    type Word = i64;
+    type Value = Value;
+    type Error = mlua::Error;
+
+    fn layout(&self, ty: &Type) -> Rc<Layout> {
+        self.layouts.of(ty)
+    }
+
+    fn fail(&mut self, message: String) -> mlua::Error {
+        mlua::Error::runtime(message)
+    }
+
+    fn constant(value: i64) -> i64 {
+        value
+    }
+
+    fn add(&mut self, a: i64, b: i64) -> i64 {
+        a.wrapping_add(b)
+    }
+
+    fn multiply(&mut self, a: i64, b: i64) -> i64 {
+        a.wrapping_mul(b)
+    }
+
+    fn shift_right(&mut self, word: i64, bits: u64) -> i64 {
+        (word as u64 >> bits) as i64
+    }
+
+    fn narrow(&mut self, word: i64, bits: u32, signed: bool) -> i64 {
+        let (unused, top) = (64 - bits, word << (64 - bits));
+        if signed {
+            top >> unused
+        } else {
+            (top as u64 >> unused) as i64
+        }
+    }
+
+    fn is_below(&mut self, a: i64, b: i64) -> i64 {
+        ((a as u64) < b as u64).into()
+    }
+
+    fn switch(
+        &mut self,
+        selector: i64,
+        values: Range<i64>,
+        case: &mut dyn FnMut(&mut Self, i64) -> Outcome<Self>,
+    ) -> Outcome<Self> {
+        match values.contains(&selector) {
+            true => case(self, selector),
+            false => Ok(Value::Nil),
+        }
+    }
+
+    fn argument(&mut self, index: usize) -> Fetched<i64> {
+        fetched(self.event.as_ref().and_then(|event| event.argument(index)))
+    }
+
+    fn read(&mut self, address: i64, bytes: u8) -> mlua::Result<Fetched<i64>> {
+        let exact = || memory::integer(self.lua, address, bytes, false);
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &it| word << 8 | i64::from(it));
+        let found = self.recall((address, bytes.into()), exact, |bytes| Ok(bytes.map(word)));
+        found.map(fetched)
+    }
+
+    fn nil() -> Value {
+        Value::Nil
+    }
+
+    fn integer(word: i64) -> Value {
+        Value::Integer(word)
+    }
+
+    fn float(&mut self, bits: i64, bytes: u8) -> Value {
+        Value::Number(match bytes {
+            4 => f32::from_bits(bits as u32).into(),
+            _ => f64::from_bits(bits as u64),
+        })
+    }
+
+    fn text(&mut self, address: i64, size: u32) -> mlua::Result<Value> {
+        let exact = || memory::characters(self.lua, address, size);
+        let convert = |bytes: Option<&[u8]>| {
+            let text = bytes.and_then(|bytes| bytes.split(|&byte| byte == 0).next());
+            text.map(mlua::BString::from).into_lua(self.lua)
+        };
+        self.recall((address, size.into()), exact, convert)
+    }
+
+    fn view(&mut self, view: View<i64>) -> mlua::Result<Value> {
+        // A view of a fixed address can be made outside an action, and used within one.
+        if self.event.is_none() && !shared::<Introduced>(self.lua).0.replace(true) {
+            builtins::register_userdata(self.lua, generate::recognise);
+        }
+        view.into_lua(self.lua)
+    }
+}
+
+fn bad_key(what: &str, key: &Value) -> mlua::Error {
+    let kind = key.type_name();
+    mlua::Error::runtime(format!(
+        "{what} takes a name or an integer as its index, not a {kind}"
+    ))
+}
+
+/// An integer, or a float with an integer's value.
+pub(super) fn as_integer(value: &Value) -> Option<i64> {
+    match *value {
+        Value::Integer(integer) => Some(integer),
+        Value::Number(float) => {
+            Some(float as i64).filter(|&it| it as f64 == float && it != i64::MAX)
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn index(side: &mut Replay, view: &View<i64>, key: &Value) -> mlua::Result<Value> {
+    match key {
+        Value::String(name) => access::field(side, view, &name.as_bytes()),
+        _ => access::element(
+            side,
+            view,
+            as_integer(key).ok_or_else(|| bad_key("a view", key))?,
+        ),
+    }
+}
+
+/// The key of the `position`th field or element.
+pub(super) fn key_at(lua: &Lua, view: &View<i64>, position: usize) -> mlua::Result<Value> {
+    let count = match (view.extent, &view.element.class) {
+        (Extent::Pointer, Class::Record) => {
+            let field = view.element.fields().get(position);
+            return field.and_then(|field| field.name.as_deref()).into_lua(lua);
+        }
+        (Extent::Pointer, _) => 1,
+        (Extent::Array(count), _) => count.unwrap_or(0),
+    };
+    Some(position)
+        .filter(|&it| (it as u64) < count)
+        .into_lua(lua)
+}
+
+/// The iterator of `pairs`, from the key and value at each position.
+fn iterator(
+    lua: &Lua,
+    pair_at: impl Fn(&Lua, usize) -> mlua::Result<(Value, Value)> + 'static,
+) -> mlua::Result<mlua::Function> {
+    let next = Cell::new(0);
+    lua.create_function(move |lua, ()| pair_at(lua, next.replace(next.get() + 1)))
+}
+
+impl UserData for View<i64> {
+    fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
+        methods.add_meta_method(MetaMethod::Index, |lua, view, key: Value| {
+            index(&mut Replay::new(lua), view, &key)
+        });
+        methods.add_meta_method(MetaMethod::NewIndex, |_, _, ()| {
+            Err::<(), _>(mlua::Error::runtime(
+                "a view cannot change the memory that it shows",
+            ))
+        });
+        methods.add_meta_method(MetaMethod::Len, |_, view, ()| {
+            view.length()
+                .map(|count| count as i64)
+                .map_err(mlua::Error::runtime)
+        });
+        methods.add_meta_function(MetaMethod::Eq, |_, (a, b): (Value, Value)| {
+            let (a, b) = (super::address_of(&a), super::address_of(&b));
+            Ok(a.is_some() && a == b)
+        });
+        methods.add_meta_method(MetaMethod::ToString, |lua, view, ()| show::view(lua, view));
+        methods.add_meta_method(MetaMethod::Pairs, |lua, view, ()| {
+            let view = view.clone();
+            iterator(lua, move |lua, position| {
+                match key_at(lua, &view, position)? {
+                    Value::Nil => Ok((Value::Nil, Value::Nil)),
+                    key => Ok((key.clone(), index(&mut Replay::new(lua), &view, &key)?)),
+                }
+            })
+        });
+    }
+}
+
+impl UserData for Arguments {
+    fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
+        methods.add_meta_method(MetaMethod::Index, |lua, Self(event), key: Value| {
+            let mut side = Replay::new(lua);
+            match &key {
+                Value::String(name) => side.argument_of(event, Key::Name(&name.as_bytes())),
+                _ => {
+                    let position = as_integer(&key).ok_or_else(|| bad_key("args()", &key))?;
+                    side.argument_of(event, Key::Position(position))
+                }
+            }
+        });
+        methods.add_meta_method(MetaMethod::Len, |_, Self(event), ()| {
+            Ok(event.function.parameters.len())
+        });
+        methods.add_meta_method(MetaMethod::ToString, |lua, Self(event), ()| {
+            show::arguments(lua, event)
+        });
+        methods.add_meta_method(MetaMethod::Pairs, |lua, Self(event), ()| {
+            let event = event.clone();
+            iterator(lua, move |lua, index| {
+                let position = index as i64 + 1;
+                let key = match event.function.parameters.get(index).map(|it| &it.name) {
+                    None => return Ok((Value::Nil, Value::Nil)),
+                    Some(None) => Value::Integer(position),
+                    Some(Some(name)) => name.as_str().into_lua(lua)?,
+                };
+                Ok((
+                    key,
+                    Replay::new(lua).argument_of(&event, Key::Position(position))?,
+                ))
+            })
+        });
+    }
+}
