@@ -1,0 +1,99 @@
+-- Runs random actions on the program's hits, then as plain Lua on the same inputs, and compares
+-- what they recorded and how often they failed.
+-- Arguments: a seed, the share of pieces that need Lua, and the option `where`.
+
+local ACTIONS = 60
+local seed, lua_share, where = tonumber(arg[1]), tonumber(arg[2]), arg[3]
+local generate = dofile("generate.lua")
+math.randomseed(seed)
+
+local function key(...)
+  local parts = table.pack(...)
+  for i = 1, parts.n do parts[i] = ("%q"):format(parts[i]) end
+  return table.concat(parts, " ")
+end
+
+local inputs = {}
+uprobe("./prog:hit", function(hit, a, b, c, p)
+  inputs[hit] = { a = a, b = b, c = c, p = p, memory = p ~= 0 and read.bytes(p, 64) }
+end)
+
+local seen, total = count { quiet = true }, sum { quiet = true }
+local traced = setmetatable({ seen = seen, total = total }, { __index = _G })
+local sources, probes = {}, {}
+for id = 1, ACTIONS do
+  sources[id] = generate(lua_share)
+  local action = assert(load(sources[id], "=action " .. id, "t", traced))(id)
+  probes[id] = uprobe("./prog:hit", { where = where }, action)
+end
+
+-- The builtins, written again in plain Lua.
+local input, expected = nil, {}
+local plain = setmetatable({ seen = {}, total = {}, read = {} }, { __index = _G })
+
+local function record(amount, ...) expected[key(...)] = (expected[key(...)] or 0) + amount end
+function plain.seen.add(_, ...) record(1, ...) end
+function plain.total.add(_, value, ...) record(math.floor(value), ...) end
+function plain.map() return {} end
+
+function plain.read.bytes(address, size)
+  local from = address - input.p
+  return input.memory and input.memory:sub(from + 1, from + size) or nil
+end
+
+function plain.str(address, most)
+  assert((most or 0) >= 0)
+  local bytes = plain.read.bytes(address, most or 64)
+  return bytes and bytes:match("^[^\0]*")
+end
+
+for name, format in pairs { i8 = "i1", u8 = "I1", i16 = "i2", u16 = "I2", i32 = "i4", u32 = "I4", u64 = "i8" } do
+  plain[name] = function(value) return (string.unpack(format, string.pack("i8", value))) end
+  plain.read[name] = function(address)
+    local bytes = plain.read.bytes(address, 8)
+    return bytes and (string.unpack(format, bytes))
+  end
+end
+
+local function differences()
+  local found, wrong = {}, {}
+  for aggregation, size in pairs { [seen] = 4, [total] = 2 } do
+    for _, row in ipairs(aggregation:rows()) do found[key(table.unpack(row.keys, 1, size))] = row.value end
+  end
+  for _, side in ipairs { found, expected } do
+    for name in pairs(side) do
+      if found[name] ~= expected[name] then
+        wrong[tonumber(name:match("%d+"))] = ("%s: got %s, expected %s"):format(name, found[name], expected[name])
+      end
+    end
+  end
+  return wrong
+end
+
+on_end(function()
+  local errors, places = {}, { kernel = 0, split = 0, lua = 0 }
+  for id = 1, ACTIONS do
+    local action = load(sources[id], "=action " .. id, "t", plain)(id)
+    errors[id] = 0
+    for hit = 1, #inputs do
+      input = inputs[hit]
+      if not pcall(action, hit, input.a, input.b, input.c, input.p) then errors[id] = errors[id] + 1 end
+    end
+  end
+  local wrong, agreed = differences(), 0
+  for id = 1, ACTIONS do
+    local stats = probes[id]:stats()
+    places[stats.where] = places[stats.where] + 1
+    local sent = stats.where == "kernel" and errors[id] or stats.sent
+    if stats.errors ~= errors[id] or stats.sent ~= sent or stats.hits ~= #inputs then
+      wrong[id] = ("%d errors and %d sent, expected %d errors"):format(stats.errors, stats.sent, errors[id])
+    end
+    if wrong[id] then
+      print(("seed %d, action %d (%s): %s\n%s"):format(seed, id, stats.where, wrong[id], sources[id]:match("{ n = b, c }\n(.*)")))
+    else
+      agreed = agreed + 1
+    end
+  end
+  printf("%d agree on %d hits: %d kernel, %d split, %d lua\n", agreed, #inputs, places.kernel, places.split, places.lua)
+  exit(0)
+end)

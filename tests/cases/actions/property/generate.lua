@@ -1,0 +1,130 @@
+-- Writes random actions. `$kind` in a template stands for a random piece of that kind.
+
+local leaves = {
+  int = {
+    "a", "b", "c", "x", "y", "a", "b", "x", "0", "1", "-1", "2", "3", "7", "63", "64", "1000", "K",
+    "math.maxinteger", "math.mininteger", "(1 << 53)", "t.n", "t[1]",
+  },
+  small = { "0", "1", "2", "3", "-1", "-2", "5", "9", "(a % 7 - 3)", "(b & 3)" },
+  float = { "0.5", "-1.5", "3.0", "1e3", "5e6", "2^53", "2^63", "-2^63", "1e300", "(0/0)", "math.huge" },
+  divisor = { "2", "3", "7", "1000", "1e3", "1e6", "1024", "1000000007", "(2^53 - 1)" },
+  literal = { '""', '"a"', '"ab"', '"abc"', '"/etc/"', '"eight ch"', '"eight ch+"', '"b"', '"."' },
+  pattern = { '"^/etc"', '"^a"', '"c$"', '"^ab$"', '"ab"', '"%."', '"ch%+"', '""' },
+  text = { "s", "s", "s", "$literal" },
+  test = { "a < b", "x == y", "b >= 0", "v", "a ~= 0" },
+  any = { "v", "nil", "$int", "$text", "true", "false" },
+  variable = { "x", "y", "t.n", "t[1]" },
+  statement = { "$record", "$record", "$variable = $int", "v = $any" },
+  record = { "seen:add(ID, hit, $site, $any)", "seen:add(ID, hit, $site, $int)", "total:add($int, ID, hit)" },
+}
+
+local in_kernel = {
+  int = {
+    "($int + $int)", "($int - $int)", "($int * $int)", "($int // $int)", "($int % $int)",
+    "($int // $small)", "($int % 10)", "($int // 1000)", "($int & $int)", "($int | $int)",
+    "($int ~ $int)", "($int << $int)", "($int >> $int)", "($int << $small)", "($int >> $small)",
+    "(- $int)", "(~$int)", "($test and $int or $int)", "math.min($int, $int)",
+    "math.max($int, $int, $int)", "math.abs($int)", "math.floor($int / $divisor)", "i8($int)",
+    "u8($int)", "i16($int)", "u16($int)", "i32($int)", "u32($int)", "#$text", "mix($int, $int)",
+    "(select(2, swap($int, $int)))", "select('#', spread($any, $any))", "(numbers[$small] or 0)",
+    "numbers[$small]", "(sizes[$text] or $int)", "($text:byte($small) or -1)",
+    "($text:find($text, $small, true) or 0)", "(select(-1, $text:find($pattern)) or -1)",
+    "(p ~= 0 and read.i16(p + ($int & 7)) or 0)", "(read.u64(p) or 1)", "(state[$small] or 0)",
+    "(function(n) y = y + n return y end)($int)", "#{ $int, $int }", "({ $int, $int })[1 + (a & 1)]",
+  },
+  test = {
+    "$int < $int", "$int <= $int", "$int == $int", "$int ~= $int", "$int > $small", "$int >= $int",
+    "$int < $float", "$float <= $int", "$int == $float", "$int / $divisor > $small",
+    "$int / $divisor <= $float", "$int // 1e3 == $small", "math.ult($int, $int)", "not ($test)",
+    "($test and $test)", "($test or $test)", "$text == $text", "$text ~= $literal", "$any == $any",
+    "$text:sub(1, 2) == 'ab'", "$text:find($pattern)", "type($any) == 'number'", "wanted[$any]",
+  },
+  text = {
+    "$text:sub($small)", "$text:sub($small, $small)", "$text:sub($int, $int)", "str(p)",
+    "(str(p, $small) or '?')", "($test and $text or $text)", "(names[$small] or 'other')",
+    "($text:match($pattern) or '-')", "type($any)", "(read.bytes(p, 3) or '')",
+  },
+  any = { "$int", "$text", "($test)", "($any or $any)", "($test and $any)", "names[$int]", "str(p)" },
+  statement = {
+    "$record", "$variable = $int", "x, y = swap($int, $int)", "total:add($int / $divisor, ID, hit)",
+    "if $test then $block end", "if $test then $block else $block end",
+    "if $test then $block elseif $test then $block end", "if $test then return end",
+    "for i = 1, 3 do x = x + i $block end", "for i = 4, $small, -2 do y = y ~ i $record end",
+    "for i = 1, $int & 3 do x = x * 3 + i if $test then break end end",
+    "for _, n in ipairs(numbers) do if $test then y = y + n end end",
+    "do local n = 0 while n < 3 and $test do n = n + 1 $statement end end",
+    "do local n = 0 repeat n = n + 1 $statement until n > 1 or $test end",
+    "do local x = $int $block end", "state[$small] = $int", "state[1] = (state[1] or 0) + $int",
+    "state[$small] = nil", "assert($test or $test)", "if $test then error('no') end",
+    "do local u = $test and t or { n = 1, 2 } u.n = $int end",
+  },
+  block = { "$statement", "$statement; $statement" },
+}
+
+local in_lua = {
+  int = {
+    "(math.tointeger($int * 0.5) or 0)", "#tostring($int)", "#('%5d'):format($int)", "counter",
+    "(tonumber($text) or 0)", "(memo[$small] or 0)", "handlers[1 + (b & 1)](p)", "depth($int & 31)",
+    "(select(2, pcall(mix, $int, $int)) == 0 and 1 or 0)", "(Point.new($int) + Point.new($int)).n",
+  },
+  test = { "$int * 0.5 > $int", "$text < $text", "$text:find('%d')", "pcall(function() $block end)" },
+  text = { "$text:upper()", "($text .. $int)", "($text:gsub('a', function() return str(p, 1) end))" },
+  statement = {
+    "counter = counter + 1", "memo[$small] = $int", "handlers[2] = first_byte",
+    "for i = 1, #tostring($small) do x = x + (p ~= 0 and read.u8(p + i) or 0) end",
+    "for k in pairs(memo) do y = y + k end", "do local n = a while n ~= 0 do n = n // 3 * (n > 0 and 1 or 0) x = x + 1 end end",
+    "pcall(function() $block end)", "coroutine.wrap(function() x = x + (read.u8(p) or 0) end)()",
+    "do local list = {} for i = 1, 1 + (a & 1) do list[#list + 1] = $int end table.sort(list) x = list[1] end",
+  },
+}
+
+local PRELUDE = [[
+local ID = ...
+local K = 12345
+local numbers, names = { 5, -3, 1 << 40 }, { [0] = "zero", "one", "ab", [-1] = "minus", [1000] = "k" }
+local sizes, wanted = { a = 1, ab = 2, ["eight ch"] = 8, ["eight ch+"] = 9 }, { a = true, [1] = true, [true] = 1 }
+local state, counter, memo = map(), 0, {}
+local function mix(m, n) if n == 0 then return m end return m // n * 31 + m % n end
+local function swap(m, n) return n, m end
+local function spread(...) return 0, ... end
+local function depth(n) return n == 0 and 0 or 1 + depth(n - 1) end
+local function first_byte(p) return read.u8(p) or -1 end
+local handlers = { function(p) return #(str(p) or "") end, function() return 2 end }
+local Point = {}
+function Point.new(n) return setmetatable({ n = n }, Point) end
+function Point.__add(m, n) return Point.new(m.n + n.n) end
+return function(hit, a, b, c, p)
+  local x, y, v, s, t = a, 1, nil, str(p) or "none", { n = b, c }
+]]
+
+local function pick(list) return list[math.random(#list)] end
+
+---The source of a chunk that takes an id and returns an action.
+---@param lua_share number How often a piece is one that the kernel cannot do.
+---@return string
+return function(lua_share)
+  local sites = 0
+  local function piece(kind, depth)
+    if kind == "site" then
+      sites = sites + 1
+      return sites
+    end
+    local templates = in_kernel[kind]
+    if leaves[kind] and (not templates or depth <= 0 or math.random() < 0.15) then
+      templates = leaves[kind]
+    elseif in_lua[kind] and math.random() < lua_share then
+      templates = in_lua[kind]
+    end
+    local text = pick(templates):gsub("%$(%l+)", function(inner)
+      return piece(inner, kind == "block" and depth or depth - 1)
+    end)
+    if kind == "statement" or kind == "record" then return text .. ";" end
+    return (kind == "text" or kind == "test") and "(" .. text .. ")" or text
+  end
+  local lines = {}
+  for _ = 1, math.random(1, 3) do
+    lines[#lines + 1] = piece("statement", math.random(2, 3))
+    lines[#lines + 1] = ("seen:add(ID, hit, %d, %s);"):format(piece("site"), piece("any", 3))
+  end
+  return PRELUDE .. table.concat(lines, "\n") .. "\nseen:add(ID, hit, x, y) seen:add(ID, hit, 't', t.n)\nend"
+end

@@ -1,0 +1,1 @@
+../placement/prog.c
