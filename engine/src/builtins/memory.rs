@@ -299,14 +299,8 @@ pub(crate) fn losses(lua: &Lua) -> Vec<String> {
         .app_data_ref::<GuessedFaults>()
         .map_or_else(Default::default, |it| *it);
     let counts = [
-        (
-            faults.cut,
-            "strings were cut short; give str() a larger max",
-        ),
-        (
-            faults.unreadable,
-            "reads found the memory unreadable, and gave nil",
-        ),
+        (faults.cut, "strings were cut; str(address, max) reads more"),
+        (faults.unreadable, "reads of memory failed, and gave nil"),
     ];
     let counts = counts.into_iter().filter(|&(count, _)| count > 0);
     counts

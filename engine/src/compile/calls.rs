@@ -78,8 +78,8 @@ impl Codegen {
 
     fn call_method(&mut self, name: &str, arguments: &Values) -> Vec<Path> {
         // Once it only captures, an object need not look for its errors.
-self.tally.risks += 1;
-let rest = arguments.skip(1).flatten();
+        self.tally.risks += 1;
+        let rest = arguments.skip(1).flatten();
         self.on_alternatives(&[arguments.get(0)], &mut |cg, receiver| {
             match (cg.object(&receiver[0]), &receiver[0]) {
                 (Some(object), _) => cg.attempt(&rest, |cg| object.method(cg, name, &rest)),

@@ -234,8 +234,8 @@ impl Codegen {
     /// and neither that nor the way here depends on the entry's value: the amount.
     pub fn increment_over(&mut self, value: &Value, tag: Slot, bits: Slot) -> Option<Operand> {
         // Only C can have written the entry, and it writes to runs of slots.
-self.graph.slots.runs.get(&bits)?;
-let terms = self.terms_over(self.resolve(value).as_integer()?, (tag, bits), MOST_TERMS)?;
+        self.graph.slots.runs.get(&bits)?;
+        let terms = self.terms_over(self.resolve(value).as_integer()?, (tag, bits), MOST_TERMS)?;
         let tested = self.path.facts.keys().map(|&slot| Operand::Slot(slot));
         if self.depends_on(
             tested.chain(terms.iter().map(|&(_, term)| term)).collect(),

@@ -119,7 +119,7 @@ TL_API s64 tl_copy_string_slowly(struct scratch *s, u64 address, u64 most)
 		page += SMALLEST_PAGE;
 	}
 	/* What was asked for may end just where the readable memory does. */
-	if (!s || !tl_copy_bytes(s, address, most))
+	if (!s || !tl_copy_bytes(s, address, most ?: 1))
 		return -1;
 	barrier_var(most);
 	most &= MAX_CAPTURE - 1;

@@ -32,11 +32,22 @@ fn names() -> mlua::Result<FxHashMap<usize, String>> {
     let globals = lua.globals();
     let ipairs: Function = globals.get("ipairs")?;
     let mut functions = vec![(IPAIRS_STEP.to_owned(), ipairs.call(&globals)?)];
-    functions.extend(globals.pairs::<String, Function>().flatten());
-    for library in ["coroutine", "io", "math", "os", "string", "table", "utf8"] {
-        let members = globals.get::<Table>(library)?;
-        let members = members.pairs::<String, Function>().flatten();
-        functions.extend(members.map(|(name, function)| (format!("{library}.{name}"), function)));
+    for prefix in [
+        "",
+        "coroutine.",
+        "io.",
+        "math.",
+        "os.",
+        "string.",
+        "table.",
+        "utf8.",
+    ] {
+        let library: Table = globals.get(prefix.strip_suffix('.').unwrap_or("_G"))?;
+        for member in library.pairs::<String, mlua::Value>() {
+            if let (name, mlua::Value::Function(function)) = member? {
+                functions.push((format!("{prefix}{name}"), function));
+            }
+        }
     }
     let named = |(name, function)| Some((inspect::code_address(&lua, &function)?, name));
     let mut names: FxHashMap<_, _> = functions.into_iter().filter_map(named).collect();
