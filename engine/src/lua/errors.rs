@@ -11,12 +11,12 @@ impl From<mlua::Error> for Error {
     /// A mistake in a script keeps its traceback. Any other failure is one line.
     fn from(error: mlua::Error) -> Self {
         let (cause, traceback) = split(&error);
-        match traceback {
-            Some(traceback) if cause.kind() == ErrorKind::Script => {
-                Self::script(format!("{cause}\n{}", traceback.trim_end()))
-            }
-            _ => cause,
+        if cause.kind() != ErrorKind::Script {
+            return cause;
         }
+        let text = format!("{cause}\n{}", traceback.unwrap_or_default());
+        // mlua's own handler is the first frame of its tracebacks.
+        Self::script(text.trim_end().replace("traceback:\n\t[C]: in ?\n", "traceback:\n"))
     }
 }
 
