@@ -94,9 +94,14 @@ TL_API u64 tl_cgroup(void)
 	return bpf_get_current_cgroup_id();
 }
 
-TL_API u64 tl_task(void)
+/* The current task, which Lua finds as the capture of a value with a zero key. */
+TL_API u64 tl_task(struct scratch *s)
 {
-	return bpf_get_current_task();
+	u64 task = bpf_get_current_task();
+
+	if (s)
+		tl_capture_word(s, CAPTURE_VALUE, 0, 0, task);
+	return task;
 }
 
 /* The hit's time on CLOCK_MONOTONIC, the same for all of its actions. */

@@ -2,8 +2,8 @@
 /* The runtime that generated actions are linked with. */
 #include "state.h"
 
-#include "context.h"
 #include "capture.h"
+#include "context.h"
 #include "arguments.h"
 #include "family.h"
 #include "space.h"
