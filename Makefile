@@ -17,7 +17,7 @@ AS_ROOT := --config 'target."cfg(all())".runner = "$(CURDIR)/tools/as-root"'
 
 build:
 	@tools/setup build
-	cargo build --release --locked
+	cargo build --release --locked --workspace
 
 demo: build
 	$(CC) -O2 -g -fomit-frame-pointer examples/demo.c -o target/demo
@@ -56,7 +56,7 @@ bench: build
 	@tools/setup bench
 	tools/as-root /usr/bin/python3 -B bench/main.py --tracelua $(TRACELUA) $(BENCH)
 
-dist:
+dist: build
 	@tools/setup dist
 	tools/dist
 
@@ -65,5 +65,5 @@ install:
 	@test -x $(TRACELUA) || { echo "run make first" >&2; exit 1; }
 	tools/install $(TRACELUA) $(DESTDIR)$(PREFIX)
 
-test-install: build dist
+test-install: dist
 	tools/test-install
