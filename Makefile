@@ -6,6 +6,8 @@ export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
 PREFIX ?= /usr/local
 GUESTS ?= 6.1 6.12 arm64
 export PROFILE ?= ci
+# When a test counts as hung. It is generous, since the machine may be busy.
+export TRACELUA_TEST_SECONDS ?= 180
 
 TRACELUA := target/release/tracelua
 CARGO_FLAGS := --workspace --locked --profile $(PROFILE)

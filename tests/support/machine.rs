@@ -36,5 +36,6 @@ pub fn require_root() {
 
 /// How long anything may take before it counts as hung. Guests are emulated, hence slow.
 pub fn patience() -> Duration {
-    Duration::from_secs(if in_guest() { 300 } else { 90 })
+    let seconds = std::env::var("TRACELUA_TEST_SECONDS").map(|text| text.parse().unwrap());
+    Duration::from_secs(seconds.unwrap_or(if in_guest() { 180 } else { 30 }))
 }
