@@ -252,6 +252,12 @@ impl Walk<'_> {
 
     /// Hand-written code may run on into the next function, perhaps through padding.
     fn fall_into(&mut self, function: u64) {
+        // Compilers put such padding after a call that never returns.
+        let is_padding = |i: &&Instruction| i.is_inert || i.writes == 0 && !i.can_be_probed();
+        let last_work = self.body.before(function).find(|i| !is_padding(i));
+        if last_work.is_some_and(|i| matches!(i.flow, Flow::Call(_))) || self.code.is_go(function) {
+            return;
+        }
         let straight = self
             .body
             .before(function)

@@ -155,10 +155,20 @@ fn handling(raw: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
     let is_prefix =
         |byte: &u8| is_bad_prefix(byte) || matches!(byte, 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3);
     let (prefixes, rest) = bytes.split_at(bytes.iter().take_while(|byte| is_prefix(byte)).count());
-    // The kernel takes a vector instruction's opcode for a plain one's. So it refuses many, and
-    // runs others as the jumps that have the same number.
-    if raw.encoding() != EncodingKind::Legacy || prefixes.iter().any(is_bad_prefix) {
+    // A step runs one turn of a repeated instruction, and the probe fires again for the next.
+    let repeats = raw.is_string_instruction() && (raw.has_rep_prefix() || raw.has_repne_prefix());
+    if repeats || prefixes.iter().any(is_bad_prefix) {
         return Handling::Refused;
+    }
+    if raw.encoding() != EncodingKind::Legacy {
+        return match rest {
+            [0xc5, _, opcode, ..] | [0xc4, _, _, opcode, ..] | [0x62, _, _, _, opcode, ..]
+                if !is_mistaken(*opcode) =>
+            {
+                Handling::Stepped
+            }
+            _ => Handling::Refused,
+        };
     }
     match rest {
         [
@@ -180,6 +190,17 @@ fn handling(raw: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
     }
 }
 
+/// The kernel takes a vector instruction's opcode for a plain one's. So it refuses some, and runs
+/// others as the jumps, returns or no-ops that have the same number.
+fn is_mistaken(opcode: u8) -> bool {
+    matches!(
+        opcode,
+        0x06 | 0x07 | 0x0e | 0x0f | 0x16 | 0x17 | 0x1e | 0x1f | 0x27 | 0x2f | 0x37 | 0x3f
+            | 0x60..=0x62 | 0x6c..=0x7f | 0x82 | 0x8e | 0x90 | 0x9a | 0x9d | 0xc2 | 0xc3
+            | 0xca..=0xcf | 0xd4..=0xd6 | 0xe4..=0xef | 0xf1 | 0xf4 | 0xfa | 0xfb | 0xff
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -197,6 +218,8 @@ mod tests {
             (&[0xf0, 0xff, 0x07], Handling::Refused),       // lock incl (%rdi)
             (&[0x3e, 0xff, 0xe0], Handling::Refused),       // notrack jmp *%rax
             (&[0x62, 0xe2, 0x7d, 0x28, 0x7a, 0xc6], Handling::Refused), // vpbroadcastb
+            (&[0xc5, 0xfb, 0x58, 0xc1], Handling::Stepped), // vaddsd
+            (&[0xf3, 0xaa], Handling::Refused),             // rep stosb
         ] {
             assert_eq!(one(bytes).handling, handling, "{bytes:x?}");
         }
