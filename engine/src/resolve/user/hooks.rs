@@ -6,12 +6,14 @@ use std::sync::Arc;
 use tracelua_probes::abi::Location;
 use tracelua_probes::{HeldFile, Point};
 
+use super::Kind;
 use super::code::{Code, Destination, Exit, Placement};
 use super::entries::{Entry, Shape};
 use super::roles::{self, Jump};
 use crate::binary::Binary;
 use crate::error::{Error, Result};
 use crate::hook::{Function, Hook, Resolved};
+use crate::types::signature;
 
 /// An entry, with the instruction that its probe goes on.
 pub(super) struct Placed {
@@ -105,7 +107,12 @@ impl Hooks {
     }
 
     /// Chooses each entry's instruction, and leaves out those that have none.
-    pub fn place(&mut self, entries: Vec<Entry>, types: Option<&str>) -> Result<Vec<Placed>> {
+    pub fn place(
+        &mut self,
+        entries: Vec<Entry>,
+        kind: Kind,
+        types: Option<&str>,
+    ) -> Result<Vec<Placed>> {
         let taken: HashSet<Spot> = entries.iter().map(|e| spot(&e.code, e.address)).collect();
         let (mut placed, mut refused, mut late) = (Vec::new(), Vec::new(), Vec::new());
         for entry in entries {
@@ -114,10 +121,16 @@ impl Hooks {
                 continue;
             };
             let mut function = entry.function(types)?;
-            for parameter in &mut function.parameters {
-                if depends_on(parameter.location, at.spoiled) {
-                    parameter.location = Location::MISSING;
+            let parameters = function.parameters.iter_mut().map(|it| &mut it.location);
+            for location in parameters.chain(function.parts.iter_mut().map(|it| &mut it.location)) {
+                if depends_on(*location, at.spoiled) {
+                    *location = Location::MISSING;
                 }
+            }
+            // A return probe saves the arguments without rewinding to the entry.
+            if kind == Kind::Uretprobe {
+                let distance = (at.address - entry.address) as i64;
+                function = signature::moved(&function, distance).unwrap_or(function);
             }
             late.extend(at.is_late.then(|| entry.describe()));
             let function = Arc::new(function);

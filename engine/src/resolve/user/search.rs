@@ -126,7 +126,7 @@ impl<'a> Search<'a> {
             .retain(|entry| seen.insert(spot(&entry.code, entry.address)));
         let placed = self
             .hooks
-            .place(self.entries, self.options.types.as_deref())?;
+            .place(self.entries, self.kind, self.options.types.as_deref())?;
         if self.kind == Kind::Uretprobe {
             returns::count_inlined(&mut self.hooks, &placed)?;
         }
@@ -155,7 +155,7 @@ impl<'a> Search<'a> {
     fn find_files(&mut self, name: &str) -> Result<Vec<Arc<Binary>>> {
         let files = &self.library.files;
         let found = files.find(name)?;
-        let is_open_ended = files.has_target() && !name.contains('/');
+        let is_open_ended = files.has_target() && !name.is_empty() && !name.contains('/');
         self.hooks.resolved.open_ended |= is_open_ended;
         if found.is_empty() {
             let error = files.missing(name);

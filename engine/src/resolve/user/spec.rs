@@ -6,7 +6,8 @@ use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Spec {
-    /// A path, a program or a short library name. Without it, the target's files.
+    /// A path, a program or a short library name. If empty, the target's program; if absent,
+    /// all the target's files.
     pub(super) file: Option<String>,
     pub(super) place: Place,
 }
@@ -26,11 +27,7 @@ impl Spec {
             Some(at) if !is_decimal(&text[at + 1..]) => (Some(&text[..at]), &text[at + 1..]),
             _ => (None, text),
         };
-        let place = match file {
-            Some("") => Err("it names no file before the colon"),
-            _ => Place::parse(rest),
-        };
-        let place = place.map_err(|why| {
+        let place = Place::parse(rest).map_err(|why| {
             Error::probe(format!(
                 "bad probe spec {text:?}: {why}; write FILE:FUNCTION, as in \"libc:malloc\""
             ))
@@ -134,6 +131,7 @@ mod tests {
         let cases = [
             ("libc:usleep", Some("libc"), name("usleep")),
             ("./app:ns::f", Some("./app"), name("ns::f")),
+            (":f", Some(""), name("f")),
             ("ns::f", None, name("ns::f")),
             ("f[abi:cxx11]", None, name("f[abi:cxx11]")),
             ("a:V::operator+", Some("a"), name("V::operator+")),
@@ -163,7 +161,6 @@ mod tests {
         for (text, why) in [
             ("", "names no function"),
             ("libc:", "names no function"),
-            (":f", "names no file"),
             ("a:+4", "names no function"),
             ("a:f+4x", "offset is not a number"),
             ("a:0xg", "not hexadecimal"),

@@ -167,6 +167,7 @@ impl Files {
     pub fn find(&self, name: &str) -> Result<Vec<Arc<Binary>>> {
         let files = match name.contains('/') {
             true => self.find_path(name.as_ref())?,
+            false if name.is_empty() => vec![self.program()?],
             false => self.find_short(name)?,
         };
         match files.iter().find(|file| file.machine() != HOST) {
@@ -177,6 +178,12 @@ impl Files {
             ))),
             None => Ok(distinct(files)),
         }
+    }
+
+    fn program(&self) -> Result<Arc<Binary>> {
+        self.loaded()?.first().cloned().ok_or_else(|| {
+            Error::probe("a spec that starts with a colon means the target's program; use -c or -p")
+        })
     }
 
     fn find_path(&self, path: &Path) -> Result<Vec<Arc<Binary>>> {
@@ -289,6 +296,9 @@ impl Files {
 
 /// Whether a short name means this file.
 pub(super) fn is_called(file: &Binary, short: &str) -> bool {
+    if short.is_empty() {
+        return false;
+    }
     let names = [Some(file.name()), file.dynamic().soname.as_deref()];
     names
         .into_iter()
