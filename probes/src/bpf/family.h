@@ -80,15 +80,16 @@ TL_API u64 tl_ask_in_target(struct scratch *s, u64 tid)
 SEC("raw_tp/task_newtask")
 int tl_family_grows(u64 *arguments)
 {
-	u32 tid = tl_visible_tid(arguments[0]);
+	u32 tid = tl_visible_tid(arguments[0]), parent = tl_pid();
 	u64 *held = tl_family_word(FAMILY_HELD_WORD), *word = tl_family_word(tid / 64);
 	u64 bit = 1ULL << tid % 64;
 
 	if (!tid || !held || !word)
 		return 0;
-	if (*held == tid)
+	/* A new thread has never called exec, and must not pass for the held command. */
+	if (*held == parent || *held == tid)
 		*held = 0;
-	if (tl_in_family(tl_pid()))
+	if (tl_in_family(parent))
 		__sync_fetch_and_or(word, bit);
 	else if (*word & bit)
 		__sync_fetch_and_and(word, ~bit);
