@@ -153,13 +153,16 @@ impl Codegen {
         Ok(integer)
     }
 
+    fn own_address(&self, value: &Value) -> Option<Operand> {
+        self.object(value)?.address()
+    }
+
     /// Like `integer`, but an object may stand for its address.
     pub fn address(&mut self, value: &Value) -> Compiled<Operand> {
-        let own = |cg: &Self, value: &Value| cg.object(value)?.address();
         let check =
-            |cg: &Self, it: &Value| own(cg, it).map_or_else(|| cg.check_integer(it), |_| Ok(()));
+            |cg: &Self, it: &Value| cg.own_address(it).map_or_else(|| cg.check_integer(it), |_| Ok(()));
         let convert =
-            |cg: &mut Self, it: &Value| Ok([own(cg, it).map_or_else(|| cg.floor(it), Ok)?]);
+            |cg: &mut Self, it: &Value| Ok([cg.own_address(it).map_or_else(|| cg.floor(it), Ok)?]);
         Ok(self.convert(value, check, convert)?[0])
     }
 
@@ -198,13 +201,14 @@ impl Codegen {
         }
     }
 
-    /// Nil, a boolean, an integer, a string (which is interned) or a stack. The rest need Lua.
-    /// Nil's bits are 0.
+    /// Nil, a boolean, an integer, a string (which is interned), a stack, or an object as its
+    /// address. The rest need Lua. Nil's bits are 0.
     pub fn word(&mut self, value: &Value) -> Compiled<WordOperands> {
         let check = |cg: &Self, value: &Value| {
             let why = match value {
                 Value::Stack(_) => return Ok(()),
-                Value::Quotient(_) => "`/` gives a float, where `//` would stay in the kernel",
+_ if cg.own_address(value).is_some() => return Ok(()),
+Value::Quotient(_) => "`/` gives a float, where `//` would stay in the kernel",
                 Value::Opaque(_) => "",
                 _ if value.kinds() == Kinds::FLOAT => "it stores a float",
                 _ if value.kinds() == Kinds::OBJECT => "it stores an object",
@@ -220,8 +224,7 @@ impl Codegen {
                 Value::Boolean(slot) => (Tag::Boolean, Operand::Slot(slot)),
                 Value::Stack(slot) => (Tag::Stack, Operand::Slot(slot)),
                 _ if value.kinds() == Kinds::STRING => (Tag::String, cg.id_of_string(value)),
-                _ => match value.as_integer() {
-                    Some(integer) => (Tag::Integer, integer),
+                _ => match value.as_integer().or_else(|| cg.own_address(value)) { Some(integer) => (Tag::Integer, integer),
                     None => (Tag::Nil, Operand::Const(0)),
                 },
             };
