@@ -66,6 +66,17 @@ pub fn attach(
     Ok(job.attachment)
 }
 
+/// Moves points off fentry, which has a function's arguments but not its other registers.
+pub fn insist_on_registers(points: &mut [(SiteId, Point)]) {
+    for (_, point) in points {
+        if let Point::Kprobe { mechanism, .. } = point
+            && *mechanism == KprobeMechanism::Fentry
+        {
+            *mechanism = KprobeMechanism::Kprobe;
+        }
+    }
+}
+
 /// Says how points of one class would be attached.
 pub fn describe(points: &[Point], scope: Scope) -> String {
     let how = match points.first() {

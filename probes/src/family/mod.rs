@@ -1,6 +1,6 @@
 //! Keeps track of the target's threads and descendants, with `bpf/family.h`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -11,8 +11,10 @@ use crate::{Error, Result, Runtime, Shared, features};
 
 /// `FAMILY_HELD_WORD`.
 const HELD_WORD: usize = 1 << 16;
-/// Each search finds only what was born during the one before, so few are ever needed.
-const MAX_SEARCHES: usize = 8;
+/// A search may find only one more generation, so this is also the deepest tree of processes.
+const MAX_SEARCHES: usize = 1024;
+/// A process that was gone before it could be read may have been a member.
+const SEARCHES_FOR_THE_VANISHED: usize = 16;
 
 /// While it lives, the kernel adds each new task of the target to the roll.
 pub struct Family {
@@ -88,23 +90,28 @@ impl Roll {
             )));
         }
         self.add(root);
-        for _ in 0..MAX_SEARCHES {
-            let children = children_by_parent();
-            let mut pending = vec![root];
-            pending.extend(children.keys().filter(|&&parent| self.contains(parent)));
-            let (mut seen, mut grew) = (HashSet::new(), false);
-            while let Some(pid) = pending.pop() {
-                if seen.insert(pid) {
+        let mut outsiders = HashMap::new();
+        for search in 1..=MAX_SEARCHES {
+            let (mut grew, mut vanished) = (false, false);
+            // The newest first, as they may be gone soon, leaving children that are not listed.
+            for pid in numbered_entries("/proc").into_iter().rev() {
+                let parent = outsiders.remove(&pid).or_else(|| parent_of(pid));
+                // A tracer that was started from its target is no part of it.
+                let is_child = pid != own_pid && parent.is_some_and(|it| self.contains(it));
+                if is_child || self.contains(pid) {
                     grew |= self.add(pid);
-                    for tid in threads(pid) {
-                        grew |= self.add(tid);
-                    }
-                    // A tracer that was started from its target is no part of it.
-                    let children = children.get(&pid).into_iter().flatten();
-                    pending.extend(children.filter(|&&child| child != own_pid));
+                    grew |= threads(pid)
+                        .into_iter()
+                        .filter(|&tid| self.add(tid))
+                        .count()
+                        > 0;
+                } else if let Some(parent) = parent {
+                    outsiders.insert(pid, parent);
+                } else {
+                    vanished = true;
                 }
             }
-            if !grew {
+            if !grew && (!vanished || search >= SEARCHES_FOR_THE_VANISHED) {
                 break;
             }
         }
@@ -123,15 +130,8 @@ fn numbered_entries(folder: &str) -> Vec<u32> {
     numbers.collect()
 }
 
-fn children_by_parent() -> HashMap<u32, Vec<u32>> {
-    let mut children = HashMap::<u32, Vec<u32>>::new();
-    for pid in numbered_entries("/proc") {
-        let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-        if let Some(parent) = parent_in_stat(&stat) {
-            children.entry(parent).or_default().push(pid);
-        }
-    }
-    children
+fn parent_of(pid: u32) -> Option<u32> {
+    parent_in_stat(&fs::read(format!("/proc/{pid}/stat")).ok()?)
 }
 
 fn parent_in_stat(stat: &[u8]) -> Option<u32> {

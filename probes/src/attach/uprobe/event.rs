@@ -135,7 +135,8 @@ impl Probed {
             if tids.is_empty() {
                 break;
             }
-            for tid in tids {
+            // The newest first, as they may exit soon, leaving children that are not listed.
+            for tid in tids.into_iter().rev() {
                 let opened = open_on_thread(event, tid);
                 self.events
                     .extend(opened.map_err(|error| features::refusal(action, error))?);
