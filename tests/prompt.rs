@@ -63,7 +63,8 @@ impl Terminal {
                 Ok(())
             })
         };
-        let screen = Arc::new(Mutex::new(vt100::Parser::new(ROWS, COLUMNS, 0)));
+        let [rows, columns] = [ROWS, COLUMNS].map(|size| size.try_into().unwrap());
+        let screen = Arc::new(Mutex::new(vt100::Parser::new(rows, columns, 0)));
         let (mut display, shown) = (outer.try_clone().unwrap(), screen.clone());
         std::thread::spawn(move || {
             let mut buffer = [0; 1 << 16];
