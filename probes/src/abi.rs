@@ -165,8 +165,6 @@ pub enum Count {
     CutStrings = 2,
     UnreadableMemory = 3,
     UnseenReturns = 4,
-    Entries = 5,
-    Returns = 6,
 }
 
 /// How many counters each declaration has.
@@ -177,9 +175,6 @@ pub const COUNTS: u32 = 8;
 #[repr(u32)]
 pub enum FixedCounter {
     LostStacks = 1,
-    LostStrings = 2,
-    FamilyFull = 3,
-    LostGenerations = 4,
 }
 
 /// What a program knows when it is loaded.

@@ -1,17 +1,13 @@
-//! Loads the linked runtime into the kernel.
+//! A loaded program, and libbpf's errors.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Once;
 
-use libbpf_rs::{
-    ErrorKind, Link, MapCore, Object, ObjectBuilder, OpenObject, PrintLevel, ProgramMut,
-};
+use libbpf_rs::{ErrorKind, Link, Object, PrintLevel, ProgramMut};
 
-use crate::abi::Config;
-use crate::{Error, Flavour, Map, Result};
+use crate::{Error, Result};
 
 thread_local! {
     static LIBBPF_LOG: RefCell<String> = const { RefCell::new(String::new()) };
@@ -50,37 +46,7 @@ pub(crate) fn explain(error: libbpf_rs::Error) -> Error {
     ))
 }
 
-fn open(linked: &[u8], entry: Option<&str>) -> libbpf_rs::Result<OpenObject> {
-    start_log();
-    let mut object = ObjectBuilder::default()
-        .name("tracelua")?
-        .open_memory(linked)?;
-    for mut program in object.progs_mut() {
-        let is_wanted = entry.is_some_and(|entry| program.name() == entry);
-        program.set_autoload(is_wanted);
-    }
-    Ok(object)
-}
-
-/// Makes the maps that the C runtime declares.
-pub(crate) fn create_maps(linked: &[u8], claim_count: u32) -> Result<HashMap<String, Map>> {
-    let mut object = open(linked, None).map_err(explain)?;
-    for mut map in object.maps_mut() {
-        if map.name() == "claims" || map.name() == "scratches" {
-            map.set_max_entries(claim_count).map_err(explain)?;
-        }
-    }
-    let object = object.load().map_err(explain)?;
-    let named = object
-        .maps()
-        .map(|map| (map.name().to_string_lossy().into_owned(), map));
-    named
-        .filter(|(name, _)| !name.contains('.'))
-        .map(|(name, map)| Ok((name, Map::from_fd(duplicate(map.as_fd())?)?)))
-        .collect()
-}
-
-fn duplicate(fd: BorrowedFd) -> Result<OwnedFd> {
+pub(crate) fn duplicate(fd: BorrowedFd) -> Result<OwnedFd> {
     fd.try_clone_to_owned()
         .map_err(|error| Error::system("keep a BPF object open", error))
 }
@@ -93,15 +59,7 @@ pub struct Program {
 }
 
 impl Program {
-    pub(crate) fn load(
-        linked: &[u8],
-        maps: &HashMap<String, Map>,
-        config: Config,
-        flavour: &Flavour,
-    ) -> Result<Self> {
-        let object = configure(linked, maps, config, flavour).and_then(OpenObject::load);
-        let object = object.map_err(explain)?;
-        let entry = flavour.entry;
+    pub(crate) fn new(object: Object, entry: &'static str) -> Result<Self> {
         let program = object.progs().find(|program| program.name() == entry);
         let program =
             program.ok_or_else(|| Error::Kernel(format!("the runtime has no {entry}")))?;
@@ -141,35 +99,4 @@ impl AsFd for Program {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
-}
-
-fn configure(
-    linked: &[u8],
-    maps: &HashMap<String, Map>,
-    config: Config,
-    flavour: &Flavour,
-) -> libbpf_rs::Result<OpenObject> {
-    let mut object = open(linked, Some(flavour.entry))?;
-    let config = Config {
-        sleepable: flavour.sleepable.into(),
-        entry: flavour.constants,
-        ..config
-    };
-    for mut map in object.maps_mut() {
-        let name = map.name().to_string_lossy();
-        if let Some(shared) = maps.get(&*name) {
-            map.reuse_fd(shared.as_fd())?;
-        } else if name.ends_with(".rodata.config") {
-            map.set_initial_value(bytemuck::bytes_of(&config))?;
-        }
-    }
-    for mut program in object.progs_mut().filter(|program| program.autoload()) {
-        if flavour.sleepable {
-            program.set_flags(libbpf_sys::BPF_F_SLEEPABLE);
-        }
-        if flavour.target.is_some() {
-            program.set_attach_target(0, flavour.target.clone())?;
-        }
-    }
-    Ok(object)
 }

@@ -1,6 +1,6 @@
 //! One tracer's kernel state: the maps that all of its programs share.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering;
@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::abi::{self, Config, Count, FixedCounter};
-use crate::code::{Action, Linker};
-use crate::{Error, Flavour, Map, Program, Result, Shared, Update, program};
+use crate::code::Action;
+use crate::loader::Loader;
+use crate::{Error, Flavour, Map, Program, Result, Shared, Update};
 
 /// `CLAIM_TRIES` in `hit.h`.
 const CLAIM_TRIES: u32 = 64;
@@ -20,9 +21,7 @@ const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 const QUIESCE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Runtime {
-    maps: HashMap<String, Map>,
-    linker: Linker,
-    config: Config,
+    loader: Loader,
     claims: Shared,
     cells: Shared,
     pub(crate) sites: Shared,
@@ -37,7 +36,7 @@ impl Runtime {
         let cpus = libbpf_rs::num_possible_cpus()
             .map_err(|error| Error::Kernel(format!("cannot count the CPUs: {error}")))?;
         let namespace = std::fs::metadata("/proc/self/ns/pid").map(|file| file.ino());
-        let mut config = Config {
+        let config = Config {
             sleepable: 0,
             claim_count: 2 * (cpus as u32 - 1) + CLAIM_TRIES,
             tracer_pid: std::process::id(),
@@ -49,54 +48,36 @@ impl Runtime {
             },
             entry: [0; 2],
         };
-        let linker = Linker::new()?;
-        let bare = linker.link(&[], false)?;
-        let maps = program::create_maps(&bare, config.claim_count)?;
+        let mut loader = Loader::new(config)?;
         if config.pid_namespace != 0 {
-            let flavour = Flavour {
-                entry: "tl_own_tgid",
-                ..Flavour::default()
-            };
-            config.tracer_tgid = Program::load(&bare, &maps, config, &flavour)?.run()?;
+            loader.config.tracer_tgid = loader.load(&support("tl_own_tgid"), &[])?.run()?;
         }
-        let blocks = FIXED_COUNTERS / abi::COUNTS..maps["counters"].max_entries() / abi::COUNTS;
+        let map = |name| loader.map(name).expect("the runtime declares it");
+        let blocks = FIXED_COUNTERS / abi::COUNTS..map("counters").max_entries() / abi::COUNTS;
         Ok(Arc::new(Self {
-            claims: maps["claims"].mmap()?,
-            cells: maps["cells"].mmap()?,
-            sites: maps["sites"].mmap()?,
+            claims: map("claims").mmap()?,
+            cells: map("cells").mmap()?,
+            sites: map("sites").mmap()?,
             site_ids: Pool::new(1..abi::MAX_SITES, "probe sites"),
-            cell_ids: Pool::new(0..maps["cells"].max_entries(), "aggregations"),
+            cell_ids: Pool::new(0..map("cells").max_entries(), "aggregations"),
             counter_blocks: Pool::new(blocks, "probes, aggregations and maps"),
-            maps,
-            linker,
-            config,
+            loader,
         }))
     }
 
-    /// A map that the C runtime declares.
+    /// A map that the C runtime declares. `calls` is only there once a program that uses it is loaded.
     pub fn map(&self, name: &str) -> &Map {
-        &self.maps[name]
+        self.loader.map(name).expect("the runtime has made it")
     }
 
     /// Loads an entry program that runs these actions.
     pub fn load(&self, flavour: &Flavour, actions: &[Action]) -> Result<Program> {
-        Program::load(
-            &self.linker.link(actions, flavour.sleepable)?,
-            &self.maps,
-            self.config,
-            flavour,
-        )
+        self.loader.load(flavour, actions)
     }
 
     /// Loads a program of the runtime that runs no actions.
     pub fn load_support(&self, entry: &'static str) -> Result<Program> {
-        self.load(
-            &Flavour {
-                entry,
-                ..Flavour::default()
-            },
-            &[],
-        )
+        self.load(&support(entry), &[])
     }
 
     /// Returns once every action that was running at the call has ended.
@@ -156,7 +137,7 @@ impl Runtime {
 
     /// Keeps this thread's hits from a host that traces itself, until the guard is dropped.
     pub fn mute_this_thread(self: &Arc<Self>) -> Muted {
-        if self.config.hears_host == 0 {
+        if self.loader.config.hears_host == 0 {
             return Muted(None);
         }
         // SAFETY: takes no pointer.
@@ -166,6 +147,13 @@ impl Runtime {
             .update_if(&tid, &[1], Update::IfAbsent)
             .is_ok();
         Muted(is_outermost.then(|| (self.clone(), tid)))
+    }
+}
+
+fn support(entry: &'static str) -> Flavour {
+    Flavour {
+        entry,
+        ..Flavour::default()
     }
 }
 

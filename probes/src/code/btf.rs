@@ -1,4 +1,4 @@
-//! The least type information that libbpf's linker and the verifier accept for generated code.
+//! Writes BTF: the least that libbpf's linker and the verifier accept for generated code.
 
 use std::collections::HashMap;
 
@@ -31,7 +31,7 @@ pub(super) fn prototypes(btf: &Btf) -> HashMap<String, Prototype> {
     btf.type_by_kind::<Func>().filter_map(prototype).collect()
 }
 
-fn shape(btf: &Btf, id: TypeId) -> Shape {
+pub(super) fn shape(btf: &Btf, id: TypeId) -> Shape {
     let Some(ty) = btf.type_by_id::<BtfType>(id) else {
         return Shape::Void;
     };
@@ -84,7 +84,7 @@ impl Writer {
         }
     }
 
-    fn string(&mut self, text: &str) -> u32 {
+    pub fn string(&mut self, text: &str) -> u32 {
         *self.string_offsets.entry(text.into()).or_insert_with(|| {
             let offset = self.strings.len() as u32;
             self.strings
@@ -93,7 +93,7 @@ impl Writer {
         })
     }
 
-    fn add(&mut self, name: &str, kind: u32, count: usize, rest: &[u32]) -> u32 {
+    pub fn add(&mut self, name: &str, kind: u32, count: usize, rest: &[u32]) -> u32 {
         let name = self.string(name);
         self.types.extend([name, kind << 24 | count as u32]);
         self.types.extend(rest);
@@ -101,7 +101,7 @@ impl Writer {
         self.type_count
     }
 
-    fn shape(&mut self, shape: &Shape) -> u32 {
+    pub fn shape(&mut self, shape: &Shape) -> u32 {
         match shape {
             Shape::Void => 0,
             Shape::Integer(bytes) => {

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::AsRawFd;
 
 use libbpf_rs::btf::Btf;
 use object::elf::{R_BPF_64_32, R_BPF_64_64};
@@ -15,8 +14,7 @@ use super::assembler::{Assembler, Callee, INSTRUCTION_SIZE};
 use super::btf::{self, Linkage, Prototype, Shape};
 use super::{Action, lower};
 use crate::program::{explain, start_log};
-use crate::wait::new_descriptor;
-use crate::{Error, Result};
+use crate::{Error, Result, memory_file};
 
 static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.bpf.o"));
 const DISPATCHER: &str = "tl_actions";
@@ -24,6 +22,7 @@ const DISPATCHER: &str = "tl_actions";
 pub(crate) struct Linker {
     sleeping_runtime: Vec<u8>,
     waking_runtime: Vec<u8>,
+    types: File,
     prototypes: HashMap<String, Prototype>,
 }
 
@@ -36,10 +35,8 @@ impl Linker {
         let types = elf
             .section_by_name(".BTF")
             .ok_or_else(|| malformed("it has no BTF"))?;
-        let mut file = memory_file()?;
-        std::io::Write::write_all(&mut file, types.data().map_err(malformed)?)
-            .map_err(malformed)?;
-        let prototypes = btf::prototypes(&Btf::from_path(path_of(&file)).map_err(explain)?);
+        let types = memory_file::with(types.data().map_err(malformed)?)?;
+        let prototypes = btf::prototypes(&parse(&types)?);
         let mut waking_runtime = runtime.clone();
         for section in elf
             .sections()
@@ -51,16 +48,22 @@ impl Linker {
         Ok(Self {
             sleeping_runtime: runtime,
             waking_runtime,
+            types,
             prototypes,
         })
+    }
+
+    /// The runtime's own BTF.
+    pub fn types(&self) -> Result<Btf<'static>> {
+        parse(&self.types)
     }
 
     /// An object that libbpf can load.
     pub fn link(&self, actions: &[Action], sleepable: bool) -> Result<Vec<u8>> {
         let generated = self.generate(actions)?;
-        let mut output = memory_file()?;
+        let mut output = memory_file::with(&[])?;
         start_log();
-        let mut linker = libbpf_rs::Linker::new(path_of(&output)).map_err(explain)?;
+        let mut linker = libbpf_rs::Linker::new(memory_file::path(&output)).map_err(explain)?;
         let runtime = if sleepable {
             &self.sleeping_runtime
         } else {
@@ -229,14 +232,8 @@ impl ObjectWriter {
     }
 }
 
-fn memory_file() -> Result<File> {
-    // SAFETY: the name is a C string.
-    let fd = unsafe { libc::memfd_create(c"tracelua".as_ptr(), libc::MFD_CLOEXEC) };
-    Ok(new_descriptor(fd, "make a file in memory")?.into())
-}
-
-fn path_of(file: &File) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
+fn parse(types: &File) -> Result<Btf<'static>> {
+    Btf::from_path(memory_file::path(types)).map_err(explain)
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Error {

@@ -3,6 +3,7 @@
 mod assembler;
 mod btf;
 mod ir;
+pub(crate) mod kernel_types;
 mod link;
 mod lower;
 

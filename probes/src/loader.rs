@@ -1,0 +1,138 @@
+//! Loads the linked runtime into the kernel, with one set of maps for all programs.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::sync::OnceLock;
+
+use libbpf_rs::btf::Btf;
+use libbpf_rs::{MapCore, ObjectBuilder, OpenObject};
+
+use crate::abi::Config;
+use crate::code::{Action, Linker, kernel_types};
+use crate::memory_file;
+use crate::program::{duplicate, explain, start_log};
+use crate::{Flavour, Map, MapKind, MapSpec, Program, Result, features};
+
+/// Its buckets take 16 MB, so it is only made once a program pairs calls with returns.
+const CALLS: &str = "calls";
+
+pub(crate) struct Loader {
+    pub config: Config,
+    linker: Linker,
+    /// The runtime, linked with no actions.
+    bare: Vec<u8>,
+    kernel_types: File,
+    maps: HashMap<String, Map>,
+    calls: OnceLock<Map>,
+}
+
+impl Loader {
+    /// Makes the maps that the C runtime declares.
+    pub fn new(config: Config) -> Result<Self> {
+        let linker = Linker::new()?;
+        let kernel = Btf::from_vmlinux().map_err(|error| features::blame(explain(error)))?;
+        let kernel_types = memory_file::with(&kernel_types::extract(&kernel, &linker.types()?))?;
+        let bare = linker.link(&[], false)?;
+        let (maps, calls) = Default::default();
+        let mut loader = Self {
+            config,
+            linker,
+            bare,
+            kernel_types,
+            maps,
+            calls,
+        };
+        let object = loader
+            .open(&loader.bare, &Flavour::default())
+            .and_then(OpenObject::load);
+        for map in object
+            .map_err(|error| features::blame(explain(error)))?
+            .maps()
+        {
+            let name = map.name().to_string_lossy();
+            if map.autocreate() && !name.contains('.') {
+                loader
+                    .maps
+                    .insert(name.into(), Map::from_fd(duplicate(map.as_fd())?)?);
+            }
+        }
+        Ok(loader)
+    }
+
+    pub fn map(&self, name: &str) -> Option<&Map> {
+        if name == CALLS {
+            self.calls.get()
+        } else {
+            self.maps.get(name)
+        }
+    }
+
+    pub fn load(&self, flavour: &Flavour, actions: &[Action]) -> Result<Program> {
+        if actions.iter().any(|action| action.is_return) || flavour.entry.contains(CALLS) {
+            self.make_calls_map()?;
+        }
+        let object = match actions {
+            [] if !flavour.sleepable => self.open(&self.bare, flavour),
+            _ => self.open(&self.linker.link(actions, flavour.sleepable)?, flavour),
+        };
+        Program::new(
+            object.and_then(OpenObject::load).map_err(explain)?,
+            flavour.entry,
+        )
+    }
+
+    fn make_calls_map(&self) -> Result<()> {
+        if self.calls.get().is_some() {
+            return Ok(());
+        }
+        let object = self
+            .open(&self.bare, &Flavour::default())
+            .map_err(explain)?;
+        for declared in object.maps().filter(|map| map.name() == CALLS) {
+            let _ = self.calls.set(Map::create(MapSpec {
+                name: CALLS,
+                kind: MapKind::Hash,
+                key_size: declared.key_size() as usize,
+                value_size: declared.value_size() as usize,
+                max_entries: declared.max_entries(),
+            })?);
+        }
+        Ok(())
+    }
+
+    fn open(&self, linked: &[u8], flavour: &Flavour) -> libbpf_rs::Result<OpenObject> {
+        start_log();
+        let mut builder = ObjectBuilder::default();
+        builder
+            .name("tracelua")?
+            .btf_custom_path(memory_file::path(&self.kernel_types))?;
+        let mut object = builder.open_memory(linked)?;
+        let config = Config {
+            sleepable: flavour.sleepable.into(),
+            entry: flavour.constants,
+            ..self.config
+        };
+        for mut map in object.maps_mut() {
+            let name = map.name().to_string_lossy();
+            match (self.map(&name), &*name) {
+                (Some(shared), _) => map.reuse_fd(shared.as_fd())?,
+                (None, CALLS) => map.set_autocreate(false)?,
+                (None, "claims" | "scratches") => map.set_max_entries(config.claim_count)?,
+                (None, ".rodata.config") => map.set_initial_value(bytemuck::bytes_of(&config))?,
+                _ => {}
+            }
+        }
+        for mut program in object.progs_mut() {
+            let is_wanted = program.name() == flavour.entry;
+            program.set_autoload(is_wanted);
+            if is_wanted && flavour.sleepable {
+                program.set_flags(libbpf_sys::BPF_F_SLEEPABLE);
+            }
+            if is_wanted && flavour.target.is_some() {
+                program.set_attach_target(0, flavour.target.clone())?;
+            }
+        }
+        Ok(object)
+    }
+}
