@@ -27,6 +27,7 @@ pub(super) struct Member {
     pub class: Class,
     pub action: Action,
     pub sleepable: bool,
+    pub uses_registers: bool,
     pub points: Vec<Point>,
 }
 
@@ -35,6 +36,7 @@ impl PartialEq for Member {
         // A probe's points only grow.
         (self.class, self.sleepable, self.points.len())
             == (other.class, other.sleepable, other.points.len())
+            && self.uses_registers == other.uses_registers
             && self.action == other.action
     }
 }
@@ -76,7 +78,10 @@ impl Group {
             culprits: everyone(),
             is_rejection: false,
         };
-        let (sites, points) = make_sites(&members, builder).map_err(fail)?;
+        let (sites, mut points) = make_sites(&members, builder).map_err(fail)?;
+        if members.iter().any(|member| member.uses_registers) {
+            attach::insist_on_registers(&mut points);
+        }
         let _progress = (points.len() >= MANY_SITES).then(|| {
             builder
                 .notices
@@ -221,6 +226,11 @@ impl Group {
     /// Hands its counts to its probes. What is left can be dropped on any thread.
     pub fn retire(self) -> (Attachment, Vec<Site>) {
         for Member { probe, .. } in &self.members {
+            let foreign_calls = self.attachment.calls_of_32_bits();
+            probe
+                .tally
+                .calls_of_32_bits
+                .update(|calls| calls + foreign_calls);
             probe
                 .tally
                 .missed

@@ -344,7 +344,8 @@ impl Probes {
             probe: probe.clone(),
             class,
             action: action.clone(),
-            sleepable: plan.reads_user_memory && class == Class::Uprobe,
+            sleepable: plan.reads_user_memory && matches!(class, Class::Uprobe | Class::Syscall),
+            uses_registers: plan.uses_registers,
             points: sites
                 .of_class(class)
                 .map(|site| site.point.clone())

@@ -42,6 +42,7 @@ pub(crate) struct Tally {
     pub late: Cell<u64>,
     /// Never reached the action in the kernel, at sites that are gone now.
     pub(super) missed: Cell<u64>,
+    pub(super) calls_of_32_bits: Cell<u64>,
     errors: Cell<u64>,
     shown_errors: RefCell<Vec<String>>,
 }
@@ -110,6 +111,10 @@ impl Probe {
         let reason = reason.map_or(String::new(), |reason| format!("; {reason}"));
         let hits = stats.hits;
         let losses = [
+            (
+                self.tally.calls_of_32_bits.get(),
+                "32-bit system calls were not traced".into(),
+            ),
             (
                 stats.lost - missed,
                 format!("of {hits} events were lost on their way to Lua{reason}"),
