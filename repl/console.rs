@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tracelua_engine::{Handle, Notice, Output};
 
+use crate::export::Export;
 use crate::failure::Failure;
 use crate::options::{Format, Options};
 
@@ -25,6 +26,7 @@ pub fn diagnostic(message: &str) -> Vec<u8> {
 struct Sink {
     file: BufWriter<File>,
     name: String,
+    export: Option<Export>,
     format: Format,
     is_terminal: bool,
     is_buffered: bool,
@@ -80,6 +82,8 @@ impl Console {
             .output
             .as_deref()
             .filter(|path| path.as_os_str() != "-");
+        let export = path.map(Export::named).transpose()?.flatten();
+        let path = path.filter(|_| export.is_none());
         let name = path.map_or("standard output".into(), |path| path.display().to_string());
         let file = match path {
             Some(path) => File::options()
@@ -92,6 +96,7 @@ impl Console {
         let file = file.map_err(|error| Failure::error(format!("cannot write {name}: {error}")))?;
         let sink = Sink {
             name,
+            export,
             format: options.format,
             is_terminal: file.is_terminal(),
             is_buffered: false,
@@ -122,6 +127,13 @@ impl Console {
         let mut sink = lock(&self.sink);
         if let Some(hidden) = &mut sink.hidden {
             *hidden += 1;
+            return;
+        }
+        if sink
+            .export
+            .as_mut()
+            .is_some_and(|export| export.takes(item))
+        {
             return;
         }
         sink.shown += 1;
@@ -233,6 +245,9 @@ impl Console {
             sink.start_file();
         }
         sink.attempt(Write::flush);
+        if let Some(export) = sink.export.take().filter(|_| has_run) {
+            export.close()?;
+        }
         match sink.failure.take() {
             Some(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::error(
                 format!("cannot write {}: {error}", sink.name),

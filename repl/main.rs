@@ -1,6 +1,7 @@
 //! The `tracelua` command.
 
 mod console;
+mod export;
 mod failure;
 mod generate;
 mod interactive;
