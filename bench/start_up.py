@@ -88,7 +88,7 @@ def large(bench):
         end)
         """
         right = rf"^result\strue\s_start;.*;main;(.*;)?{caller};(.*;)?{function}$"
-        env = {"LD_LIBRARY_PATH": str(Path("lib").resolve())}
+        env = {"LD_LIBRARY_PATH": f"{Path(library).parent}:{rustc.parents[1]}/lib"}
         [(seconds, peak)] = bench.in_turns(
             tracelua=whole_run(bench.tracelua(script, "-c", command), right, env)
         )
