@@ -12,8 +12,16 @@ places() {
         awk -v file="$1" -v every="$2" '/^ +[0-9a-f]+:\t/ && !/\t(hlt|ud2|int3|lock|cs|data16|notrack|bnd)/ &&
             ++n % every == 0 { sub(":", "", $1); print file ":0x" $1 }'
 }
+covered() {
+    python3 -c '
+import re, subprocess, sys
+listing = subprocess.check_output(["objdump", "--dwarf=frames", sys.argv[1]], text=True)
+ranges = [range(int(a, 16), int(b, 16)) for a, b in re.findall(r"pc=(\w+)\.\.(\w+)", listing)]
+sys.stdout.writelines(line for line in sys.stdin if any(int(line.split(":")[1], 16) in r for r in ranges))' "$1"
+}
 {
-    places "$program" 13 -j .text
+    # The C runtime's own functions have neither symbols nor tables, so they cannot be probed.
+    places "$program" 13 -j .text | covered "$program"
     places "$program" 2 -j .plt
     for function in malloc free setlocale fclose exit; do places libc.so.6 2 --disassemble=$function; done
 } > places

@@ -5,9 +5,9 @@ local stacks = count{quiet = true, max_keys = 8}
 local first
 uprobe("./" .. arg[2] .. ":target", {where = "kernel"}, function() stacks:add(ustack(mode)) end)
 uprobe("./" .. arg[2] .. ":settled", function()
-  first = first or stacks:rows()[1].keys[1]
-  stacks:rows()
+  local row = stacks:rows()[1]
   io.open("settled", "w"):close()
+  first = first or row.keys[1]
 end)
 on_end(function()
   print(table.concat(first:names(), " ") .. (first.complete and "" or " INCOMPLETE"))
