@@ -1,4 +1,4 @@
-//! The two threads behind stacks: one reads the stack ring, and one follows mappings.
+//! The threads behind stacks: one empties the ring, one walks snapshots, one follows mappings.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use tracelua_probes::mappings::Generations;
+use tracelua_probes::mappings::{self, Generations};
 use tracelua_probes::{Bell, Pump, Runtime, Scope, Waiter};
 
+use super::backlog::Backlog;
 use super::finisher::Finisher;
 use super::lock;
 use super::publisher::Publisher;
-use super::trace::Traces;
+use super::trace::{Trace, Traces};
 use crate::binary::Binaries;
 use crate::error::Result;
 use crate::notice::Notices;
@@ -20,7 +21,7 @@ use crate::space::{Feed, Modules, Processes};
 
 const TIDY_PERIOD: Duration = Duration::from_millis(500);
 
-/// Locks are taken in the order of the fields, after the pump's.
+/// Locks are taken in the order of the fields, after the pump's and the backlog's.
 pub(super) struct Shared {
     pub binaries: Arc<Binaries>,
     pub processes: Mutex<Processes>,
@@ -53,16 +54,17 @@ impl Shared {
 }
 
 pub(super) struct Collector {
-    follower: Arc<Follower>,
-    thread: Option<JoinHandle<()>>,
+    crew: Arc<Crew>,
+    threads: Vec<JoinHandle<()>>,
     scopes: Vec<Scope>,
     _generations: Option<Generations>,
 }
 
-struct Follower {
+struct Crew {
     shared: Arc<Shared>,
     runtime: Arc<Runtime>,
     pump: Pump,
+    backlog: Arc<Backlog>,
     waiter: Arc<Waiter>,
     bell: Bell,
     stopping: AtomicBool,
@@ -76,31 +78,37 @@ impl Collector {
             ));
         });
         let publisher = generations.is_ok().then(|| Publisher::new(runtime.clone()));
-        let mut finisher = Finisher::new(shared.clone(), publisher);
+        let backlog = Arc::new(Backlog::new(Finisher::new(shared.clone(), publisher)));
         let (waiter, bell) = (Arc::new(Waiter::new()?), Bell::new()?);
         waiter.watch(bell.as_fd())?;
         *lock(&shared.feed) = Some(Feed::new(shared.binaries.clone(), waiter.clone())?);
-        let follower = Arc::new(Follower {
-            shared: shared.clone(),
-            pump: Pump::spawn(&runtime, "stack_ring", move |record| {
-                _ = finisher.handle(record)
-            })?,
-            runtime,
-            waiter,
-            bell,
-            stopping: AtomicBool::new(false),
-        });
-        Ok(Self {
-            thread: Some(follower.clone().spawn()?),
-            follower,
+        let (for_pump, queue) = (shared.clone(), backlog.clone());
+        let sort = move |record: &[u8]| match Trace::from_definition(record) {
+            Some((id, trace)) => lock(&for_pump.traces).insert(id, trace),
+            None => queue.push(record),
+        };
+        let mut collector = Self {
+            crew: Arc::new(Crew {
+                shared: shared.clone(),
+                pump: Pump::spawn(&runtime, "stack_ring", sort)?,
+                runtime,
+                backlog,
+                waiter,
+                bell,
+                stopping: AtomicBool::new(false),
+            }),
+            threads: Vec::new(),
             scopes: Vec::new(),
             _generations: generations.ok(),
-        })
+        };
+        collector.spawn("mappings", Crew::follow_mappings)?;
+        collector.spawn("unwinder", Crew::walk_snapshots)?;
+        Ok(collector)
     }
 
     pub fn watch(&mut self, scope: Scope) -> Result<()> {
         if !self.scopes.contains(&scope)
-            && let Some(feed) = &mut *lock(&self.follower.shared.feed)
+            && let Some(feed) = &mut *lock(&self.crew.shared.feed)
         {
             feed.watch(scope)?;
             self.scopes.push(scope);
@@ -108,45 +116,64 @@ impl Collector {
         Ok(())
     }
 
-    /// Takes in every stack that the kernel has sent so far.
+    /// Takes in every stack that the kernel has walked so far.
+    pub fn flush_definitions(&self) {
+        self.crew.pump.flush();
+    }
+
+    /// Also walks every snapshot so far.
     pub fn flush(&self) {
-        self.follower.pump.flush();
+        self.crew.flush();
+    }
+
+    fn spawn(&mut self, name: &str, job: fn(&Crew)) -> Result<()> {
+        let (crew, (muted, is_muted)) = (self.crew.clone(), mpsc::sync_channel(1));
+        let work = move || {
+            let _muted = crew.runtime.mute_this_thread();
+            let _ = muted.send(());
+            mappings::hasten_this_thread();
+            job(&crew);
+        };
+        let thread = thread::Builder::new().name(name.into()).spawn(work);
+        self.threads
+            .push(thread.map_err(|error| tracelua_probes::Error::system("start a thread", error))?);
+        // Else a host that traces itself could see the thread start.
+        let _ = is_muted.recv();
+        Ok(())
     }
 }
 
 impl Drop for Collector {
     fn drop(&mut self) {
-        self.follower.stopping.store(true, Ordering::Relaxed);
-        self.follower.bell.ring();
-        let _ = self.thread.take().map(JoinHandle::join);
+        self.crew.stopping.store(true, Ordering::SeqCst);
+        self.crew.bell.ring();
+        self.crew.backlog.wake();
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
         self.flush();
-        let shared = &self.follower.shared;
+        let shared = &self.crew.shared;
         drop(shared.processes_as_of(u64::MAX));
         *lock(&shared.feed) = None;
     }
 }
 
-impl Follower {
-    fn spawn(self: Arc<Self>) -> Result<JoinHandle<()>> {
-        let (muted, is_muted) = mpsc::sync_channel(1);
-        let work = move || {
-            let _muted = self.runtime.mute_this_thread();
-            let _ = muted.send(());
-            self.run();
-        };
-        let thread = thread::Builder::new().name("mappings".into()).spawn(work);
-        let thread =
-            thread.map_err(|error| tracelua_probes::Error::system("start a thread", error))?;
-        // Else a host that traces itself could see the thread start.
-        let _ = is_muted.recv();
-        Ok(thread)
+impl Crew {
+    fn flush(&self) {
+        self.pump.flush();
+        self.backlog.finish();
     }
 
-    fn run(&self) {
-        let mut tidied = Instant::now();
-        while !self.stopping.load(Ordering::Relaxed) {
-            self.waiter.wait(Some(TIDY_PERIOD));
+    fn follow_mappings(&self) {
+        while !self.stopping.load(Ordering::SeqCst) {
+            self.waiter.wait(None);
             self.shared.with_feed(Feed::collect);
+        }
+    }
+
+    fn walk_snapshots(&self) {
+        let mut tidied = Instant::now();
+        while !self.stopping.load(Ordering::SeqCst) {
+            self.backlog.wait(TIDY_PERIOD);
+            self.backlog.finish();
             if tidied.elapsed() >= TIDY_PERIOD {
                 self.tidy();
                 tidied = Instant::now();
@@ -156,12 +183,9 @@ impl Follower {
 
     /// Releases what ended processes held.
     fn tidy(&self) {
-        // A walk that is reading a large file must not hold up the opening of new ones.
-        let Ok(dead) = self.shared.processes.try_lock().map(|it| it.find_dead()) else {
-            return;
-        };
+        let dead = lock(&self.shared.processes).find_dead();
         let latest = self.shared.with_feed(Feed::collect);
-        self.pump.flush();
+        self.flush();
         let mut processes = self.shared.processes_as_of(latest);
         processes.release(&dead, latest);
         for generation in processes.take_dead_generations() {

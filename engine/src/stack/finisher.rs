@@ -1,17 +1,16 @@
-//! Reads the stack ring: notes definitions, and walks snapshots.
+//! Walks the stacks that the kernel could not.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use bytemuck::Pod;
 use rustc_hash::FxHashMap;
-use tracelua_probes::mappings::abi::{self, Definition, Piece, Snapshot};
+use tracelua_probes::mappings::abi::{self, Piece, Snapshot};
 
 use super::collector::Shared;
-use super::lock;
 use super::pieces::Pieces;
 use super::publisher::Publisher;
-use super::trace::{KernelTrace, Trace, UserTrace};
+use super::trace::{Trace, UserTrace};
+use super::{lock, split};
 use crate::space::{Location, Module, Modules, Process};
 use crate::unwind::{self, Arch, Code, CodeAddress, Ending, Limit, Mode, Registers, World};
 
@@ -23,15 +22,6 @@ pub(super) struct Finisher {
     pieces: FxHashMap<u32, Pieces>,
 }
 
-fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
-    let (header, rest) = record.split_at_checked(size_of::<T>())?;
-    Some((bytemuck::pod_read_unaligned(header), rest))
-}
-
-fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
-    bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes)
-}
-
 impl Finisher {
     pub fn new(shared: Arc<Shared>, publisher: Option<Publisher>) -> Self {
         Self {
@@ -41,27 +31,19 @@ impl Finisher {
         }
     }
 
-    pub fn handle(&mut self, record: &[u8]) -> Option<()> {
-        let (id, trace) = match split::<u32>(record)?.0 {
-            abi::RECORD_PIECE => {
-                let (piece, bytes) = split::<Piece>(record)?;
-                self.pieces
-                    .entry(piece.claim)
-                    .or_default()
-                    .put(piece.address, bytes);
-                return Some(());
-            }
-            abi::RECORD_SNAPSHOT => {
-                let (snapshot, hijacks) = split::<Snapshot>(record)?;
-                (snapshot.id, Trace::User(self.finish(&snapshot, hijacks)))
-            }
-            _ => {
-                let (definition, frames) = split::<Definition>(record)?;
-                (definition.id, defined(&definition, frames))
-            }
-        };
-        lock(&self.shared.traces).insert(id, trace);
-        Some(())
+    /// Takes a piece of a stack, or the snapshot that follows the pieces.
+    pub fn handle(&mut self, record: &[u8]) {
+        if let Some((piece, bytes)) = split::<Piece>(record)
+            && piece.record == abi::RECORD_PIECE
+        {
+            self.pieces
+                .entry(piece.claim)
+                .or_default()
+                .put(piece.address, bytes);
+        } else if let Some((snapshot, hijacks)) = split::<Snapshot>(record) {
+            let trace = Trace::User(self.finish(&snapshot, hijacks));
+            lock(&self.shared.traces).insert(snapshot.id, trace);
+        }
     }
 
     fn finish(&mut self, snapshot: &Snapshot, hijacks: &[u8]) -> UserTrace {
@@ -112,24 +94,6 @@ impl Finisher {
             ending: walk.ending,
             limit,
         }
-    }
-}
-
-fn defined(definition: &Definition, frames: &[u8]) -> Trace {
-    let limit = Limit::from_code(definition.limit);
-    match definition.record {
-        abi::RECORD_KERNEL_STACK => Trace::Kernel(KernelTrace {
-            addresses: words(frames).collect(),
-            origin: definition.ending,
-            link_register: definition.previous,
-            limit,
-        }),
-        _ => Trace::User(UserTrace {
-            inner: Some(definition.previous).filter(|&id| id != 0),
-            frames: words(frames).map(Location).collect(),
-            ending: Ending::from_code(definition.ending),
-            limit,
-        }),
     }
 }
 

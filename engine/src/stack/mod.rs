@@ -1,5 +1,6 @@
 //! Stacks, from the kernel's ids and snapshots to named, interned values.
 
+mod backlog;
 mod collector;
 mod finisher;
 mod frame;
@@ -20,6 +21,12 @@ pub(crate) use lua::{from_lua, to_lua};
 pub(crate) use stacks::Stacks;
 pub(crate) use value::Interner;
 pub use value::Stack;
+
+/// The header of one of the kernel's records, and what follows it.
+fn split<T: bytemuck::Pod>(record: &[u8]) -> Option<(T, &[u8])> {
+    let (header, rest) = record.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(header), rest))
+}
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

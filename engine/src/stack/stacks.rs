@@ -116,7 +116,16 @@ impl Stacks {
         }
         let find = || lock(&self.shared.traces).get(id);
         let trace = find().or_else(|| {
-            self.flush();
+            match id & PROVISIONAL_STACK {
+                0 => {
+                    _ = self
+                        .collector
+                        .borrow()
+                        .as_ref()
+                        .map(Collector::flush_definitions)
+                }
+                _ => self.flush(),
+            }
             find()
         });
         let Some(stack) = trace.and_then(|trace| self.named(&trace)) else {

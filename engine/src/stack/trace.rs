@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracelua_probes::mappings::abi::PROVISIONAL_STACK;
+use tracelua_probes::mappings::abi::{self, Definition, PROVISIONAL_STACK};
 
+use super::split;
 use crate::space::Location;
 use crate::unwind::{Ending, Limit};
 
@@ -32,6 +33,31 @@ pub(super) struct KernelTrace {
     pub origin: u32,
     pub link_register: u64,
     pub limit: Limit,
+}
+
+impl Trace {
+    /// The id and the trace, if the record is a definition.
+    pub fn from_definition(record: &[u8]) -> Option<(u64, Self)> {
+        let (definition, frames) = split::<Definition>(record)?;
+        let words = frames.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
+        let limit = Limit::from_code(definition.limit);
+        let trace = match definition.record {
+            abi::RECORD_KERNEL_STACK => Self::Kernel(KernelTrace {
+                addresses: words.collect(),
+                origin: definition.ending,
+                link_register: definition.previous,
+                limit,
+            }),
+            abi::RECORD_USER_STACK => Self::User(UserTrace {
+                inner: Some(definition.previous).filter(|&id| id != 0),
+                frames: words.map(Location).collect(),
+                ending: Ending::from_code(definition.ending),
+                limit,
+            }),
+            _ => return None,
+        };
+        Some((definition.id, trace))
+    }
 }
 
 #[derive(Default)]

@@ -11,6 +11,13 @@ pub use watcher::Watcher;
 
 use crate::{Result, Runtime};
 
+/// Lets a thread that races the target run ahead of it on a busy machine, where that is allowed.
+pub fn hasten_this_thread() {
+    const NICENESS: libc::c_int = -10;
+    // SAFETY: takes no pointer. On Linux each thread has a priority of its own.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, libc::gettid() as _, NICENESS) };
+}
+
 /// While it lives, an address space gets a new generation whenever it maps code.
 pub struct Generations {
     _link: libbpf_rs::Link,

@@ -32,7 +32,6 @@ for setting in [
     "backtrace past-main on",
     "backtrace past-entry on",
     "breakpoint always-inserted on",
-    "startup-with-shell off",
     "debug-file-directory /nonexistent",
     "breakpoint pending on",
     "environment LD_LIBRARY_PATH .",
