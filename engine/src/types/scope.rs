@@ -89,6 +89,9 @@ impl Scope {
         let mut known = self.names(namespace);
         known.extend(libc::type_names(namespace).map(str::to_owned));
         let mut advice = suggestion(name, known.iter().map(String::as_str));
+        if namespace != Namespace::Plain {
+            advice = advice.replace(" '", &format!(" '{} ", namespace.keyword()));
+        }
         let tags = [Namespace::Struct, Namespace::Union, Namespace::Enum];
         let mut others = tags.into_iter().filter(|&tag| tag != namespace);
         if let Some(tag) = others.find(|&tag| self.lookup(tag, name).is_some()) {
@@ -120,6 +123,8 @@ pub(crate) fn suggestion<'a>(wanted: &str, known: impl Iterator<Item = &'a str>)
         .collect();
     near.sort_unstable();
     near.dedup();
+    let nearest = near.first().map_or(0, |&(distance, _)| distance);
+    near.retain(|&(distance, _)| distance == nearest);
     let quoted = near.iter().take(3).map(|(_, name)| format!("'{name}'"));
     match quoted.collect::<Vec<_>>().join(" or ") {
         names if names.is_empty() => names,

@@ -6,15 +6,19 @@ use super::model::{Namespace, Node, Prototype, Type};
 const MAX_NODES: usize = 128;
 
 impl Namespace {
+    pub(super) fn keyword(self) -> &'static str {
+        match self {
+            Self::Struct => "struct",
+            Self::Union => "union",
+            Self::Enum => "enum",
+            Self::Plain | Self::Function | Self::Constant => "",
+        }
+    }
+
     /// `name` with its keyword.
     pub(super) fn spell(self, name: &str) -> String {
         let name = if name.is_empty() { "{...}" } else { name };
-        match self {
-            Self::Struct => format!("struct {name}"),
-            Self::Union => format!("union {name}"),
-            Self::Enum => format!("enum {name}"),
-            Self::Plain | Self::Function | Self::Constant => name.to_owned(),
-        }
+        format!("{} {name}", self.keyword()).trim_start().to_owned()
     }
 }
 

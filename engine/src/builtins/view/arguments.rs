@@ -16,8 +16,8 @@ pub(super) enum Key<'a> {
 pub(super) struct Argument<'a> {
     pub parameter: &'a Parameter,
     pub index: usize,
-    /// The offset, size and index of each further piece.
-    pub parts: Vec<(u64, u8, usize)>,
+    /// For a struct in registers, the offset, size and index of each piece that can be had.
+    pub pieces: Vec<(u64, u8, usize)>,
 }
 
 /// `None` for a position that has no parameter.
@@ -69,13 +69,19 @@ pub(super) fn find<'a>(
         .iter()
         .zip(first + function.parameters.len()..);
     let parts = parts.filter(|(part, _)| Some(part.parameter) == own);
-    let parts = parts
-        .map(|(part, index)| (part.offset, part.location.bytes, index))
+    let parts = parts.map(|(part, index)| (part.offset, part.location, index));
+    let pieces = parameter
+        .map(|it| (0, it.location, index))
+        .into_iter()
+        .chain(parts);
+    let pieces = pieces.filter(|(_, location, _)| !location.is_missing());
+    let pieces = pieces
+        .map(|(offset, location, index)| (offset, location.bytes, index))
         .collect();
     Ok(parameter.map(|parameter| Argument {
         parameter,
         index,
-        parts,
+        pieces,
     }))
 }
 
@@ -84,22 +90,18 @@ pub(super) fn value<S: Side>(side: &mut S, argument: &Argument) -> Outcome<S> {
     let Argument {
         parameter,
         index,
-        parts,
+        pieces,
     } = argument;
     let layout = parameter.ty.as_ref().map(|ty| side.layout(ty));
     if let Some(layout) = layout
         .as_ref()
         .filter(|it| matches!(it.class, Class::Record))
     {
-        let own = (0, parameter.location.bytes, *index);
-        let pieces = [&own]
-            .into_iter()
-            .chain(parts)
-            .map(|&(offset, bytes, index)| Piece {
-                offset,
-                bytes,
-                value: side.argument(index),
-            });
+        let pieces = pieces.iter().map(|&(offset, bytes, index)| Piece {
+            offset,
+            bytes,
+            value: side.argument(index),
+        });
         let base = Base::Registers(pieces.collect(), 0);
         return aggregate(side, layout, base);
     }

@@ -221,6 +221,20 @@ impl Entry<'_, '_> {
 }
 
 impl Reader<'_> {
+    /// A unit, and those to which `dwz` has moved parts of it.
+    fn with_imports(&self, unit: Id) -> BTreeSet<Id> {
+        let (mut units, mut pending) = (BTreeSet::from([unit]), vec![unit]);
+        while let Some(outline) = pending.pop().and_then(|unit| self.outline(unit)) {
+            let imports = outline
+                .items
+                .iter()
+                .filter(|it| it.tag == gimli::DW_TAG_imported_unit);
+            let imports = imports.filter_map(|item| self.unit_around(item.origin?));
+            pending.extend(imports.filter(|&unit| units.insert(unit)));
+        }
+        units
+    }
+
     /// The enum that has this constant.
     fn find_constant(&self, units: BTreeSet<Id>, name: &str) -> Option<Id> {
         let has_constant = |&id: &Id| {
@@ -321,7 +335,8 @@ impl Source for Types {
             let key = (unit, namespace, name.to_owned());
             let known = lock(&reader.cache.types).get(&key).copied();
             known.unwrap_or_else(|| {
-                let units = unit.map_or_else(|| reader.units_naming(needle), |unit| [unit].into());
+                let units =
+                    unit.map_or_else(|| reader.units_naming(needle), |it| reader.with_imports(it));
                 let found = match namespace {
                     Namespace::Constant => reader.find_constant(units, needle),
                     _ => reader.find_type(units, namespace, name),

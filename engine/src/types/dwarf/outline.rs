@@ -22,7 +22,7 @@ pub(super) struct Outline {
 #[derive(Clone, Copy)]
 pub(super) struct Item {
     pub id: Id,
-    /// The entry that this one is a copy or the definition of.
+    /// The entry that this one is a copy, the definition or an import of.
     pub origin: Option<Id>,
     pub parent: Option<u32>,
     /// The [`name_hash`] of its own name.
@@ -53,6 +53,7 @@ fn is_listed(tag: DwTag) -> bool {
         gimli::DW_TAG_subprogram
             | gimli::DW_TAG_inlined_subroutine
             | gimli::DW_TAG_namespace
+            | gimli::DW_TAG_imported_unit
             | gimli::DW_TAG_structure_type
             | gimli::DW_TAG_class_type
             | gimli::DW_TAG_union_type
@@ -95,7 +96,9 @@ impl Outline {
                     gimli::DW_AT_name => {
                         item.name = reader.string(unit, attribute.value()).map_or(0, name_hash);
                     }
-                    gimli::DW_AT_abstract_origin | gimli::DW_AT_specification => {
+                    gimli::DW_AT_abstract_origin
+                    | gimli::DW_AT_specification
+                    | gimli::DW_AT_import => {
                         item.origin = reader.reference(unit, attribute.value());
                     }
                     gimli::DW_AT_declaration => item.is_declaration = true,

@@ -24,6 +24,8 @@ pub(in crate::types) struct Described {
     pub is_rust: bool,
     pub is_go: bool,
     pub keeps_convention: bool,
+    /// Even under the convention, callers may leave junk in place of an unused or constant argument.
+    pub skips_arguments: bool,
 }
 
 impl DebugInfo {
@@ -109,8 +111,8 @@ impl DebugInfo {
         // LLVM drops a private function's unused and constant parameters without renaming it.
         let is_private = !chain.iter().any(|it| it.flag(gimli::DW_AT_external));
         let has_gap = placements.iter().flatten().any(Placement::needs_no_passing);
-        let is_reshaped =
-            is_private && has_gap && !is_go && !function.producer().starts_with("GNU");
+        let skips_arguments = !is_go && !function.producer().starts_with("GNU");
+        let is_reshaped = is_private && has_gap && skips_arguments;
         let convention = chain
             .iter()
             .find_map(|it| it.number(gimli::DW_AT_calling_convention));
@@ -135,6 +137,7 @@ impl DebugInfo {
             is_rust: language == Some(gimli::DW_LANG_Rust),
             is_go,
             keeps_convention: is_normal && !is_reshaped,
+            skips_arguments,
         })
     }
 }

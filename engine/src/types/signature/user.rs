@@ -137,10 +137,8 @@ fn lay_out_described(described: &Described, entry: &Entry, language: Language) -
         layout.lose_parameters();
     }
     for (placement, found) in layout.parameters.iter_mut().zip(&described.placements) {
-        // Callers need not pass what is unused or constant, though Go's always do.
         if let Some(found) = found
-            && (*placement == Placement::LOST || found.needs_no_passing())
-            && !(is_go && conventional)
+            && (!conventional || described.skips_arguments && found.needs_no_passing())
         {
             *placement = found.clone();
         }
