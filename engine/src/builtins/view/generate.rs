@@ -243,13 +243,16 @@ impl Arguments {
                 let layout = it.parameter.ty.as_ref().map(|ty| cg.layout(ty));
                 let layout =
                     layout.filter(|it| !matches!(it.class, Class::Integer { .. } | Class::Address));
-                let form =
-                    layout.map(|it| (fingerprint(cg, &it), matches!(it.class, Class::Record)));
-                let bytes = form
+                let is_record = layout
                     .as_ref()
-                    .is_some_and(|it| it.1)
-                    .then_some(it.parameter.location.bytes);
-                (it.index, it.parts, it.parameter.text, bytes, form)
+                    .is_some_and(|it| matches!(it.class, Class::Record));
+                let form = layout.map(|it| fingerprint(cg, &it));
+                (
+                    it.index,
+                    is_record.then_some(it.pieces),
+                    it.parameter.text,
+                    form,
+                )
             }))
         };
         by_function(cg, form, |cg, function| {

@@ -1,0 +1,58 @@
+-- Follows requests to block devices, from the process that asked to their completion.
+--
+--   local latency = hist("ns")
+--   require("blockio").watch(function(io) latency:add(io.device_ns, io.disk) end)
+
+local blockio = {}
+
+local OPERATIONS = { [0] = "read", "write", "flush", "discard", [9] = "zero" }
+
+---@class blockio.Request
+---@field comm string? `nil` for a request that the kernel made itself, or that began before tracing did
+---@field pid integer?
+---@field disk string?
+---@field operation "read"|"write"|"flush"|"discard"|"zero"|"other"
+---@field sector integer in units of 512 bytes
+---@field bytes integer
+---@field queue_ns integer from its making until the device got it
+---@field device_ns integer from then until it was complete
+
+--- Calls `action` as each request completes; with a target, each request that the target made. The
+--- action runs in an interrupt, so it should use `request` and not `comm()` or `pid()`.
+---@param action fun(request: blockio.Request)
+function blockio.watch(action)
+  local owners, in_flight = map("requests in a queue"), map("requests on a device")
+  local has_target = target() ~= nil
+
+  -- Only here is the asking process sure to be the current one.
+  tracepoint({ "raw:block_getrq", "raw:block_bio_frontmerge" }, function(bio)
+    owners[bio] = { comm = comm(), pid = pid(), made = nsecs() }
+  end)
+
+  tracepoint("raw:block_rq_issue", { all = true }, function(address)
+    local request = cast("struct request", address)
+    local bio = addressof(request.bio)
+    -- A device that was busy gets the same request again.
+    local owner = owners[bio] or in_flight[address]
+    if not owner and has_target then return end
+    owners[bio] = nil
+    in_flight[address] = {
+      comm = owner and owner.comm, pid = owner and owner.pid, made = owner and owner.made or nsecs(),
+      issued = nsecs(), sector = request.__sector, bytes = request.__data_len,
+    }
+  end)
+
+  tracepoint("raw:block_rq_complete", { all = true }, function(address, _, bytes_done)
+    local io, request = in_flight[address], cast("struct request", address)
+    if not io or bytes_done < request.__data_len then return end
+    in_flight[address] = nil
+    local disk = request.q.disk
+    action{
+      comm = io.comm, pid = io.pid, disk = disk and disk.disk_name,
+      operation = OPERATIONS[request.cmd_flags & 0xff] or "other", sector = io.sector, bytes = io.bytes,
+      queue_ns = io.issued - io.made, device_ns = nsecs() - io.issued,
+    }
+  end)
+end
+
+return blockio
