@@ -32,7 +32,8 @@ end)
 
 tracepoint("sock:inet_sock_set_state", { all = true }, function(socket, _, state, local_port, remote_port, _, protocol)
   if protocol ~= IPPROTO_TCP then return end
-  if state == TCP.TCP_SYN_SENT or state == TCP.TCP_SYN_RECV then timer.start(socket) end
+  local is_accepted = state == TCP.TCP_ESTABLISHED and args().oldstate == TCP.TCP_SYN_RECV
+  if state == TCP.TCP_SYN_SENT or is_accepted then timer.start(socket) end
   if state ~= TCP.TCP_CLOSE then return end
 
   local owner, duration = owners[socket], timer.stop(socket)

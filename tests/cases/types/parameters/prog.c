@@ -13,7 +13,7 @@ enum level { BELOW = -2, ABOVE = 7 };
 volatile long sink;
 volatile double float_sink;
 
-FN void widths(signed char a, unsigned char b, short c, unsigned short d, int e, unsigned f, bool g,
+FN void widths(bool g, signed char a, unsigned char b, short c, unsigned short d, int e, unsigned f,
 	       enum level h)
 {
 	sink = a + b + c + d + e + f + g + h;
@@ -56,7 +56,7 @@ FN void variadic(int count, ...) { sink = count; }
 
 int main(void)
 {
-	widths(-1, 255, -300, 65535, -70000, 4000000000u, true, BELOW);
+	widths(true, -1, 255, -300, 65535, -70000, 4000000000u, BELOW);
 	many(1, 2, 3, 4, 5, 6, 7, 8, -9, -10, 11);
 	float_sink = with_floats(0.5, -1, 1.5f, 2, 2.5L, 3.5, 3);
 	small_structs((struct pair){ 1, -2 }, (struct wide){ 3, -4 }, (struct mixed){ 0.5, 5 },
