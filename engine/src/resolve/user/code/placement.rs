@@ -121,11 +121,11 @@ impl Code {
 
     /// Whether a register points at the running goroutine at the function's entry and exits.
     pub fn keeps_goroutine(&self, entry: u64, body: &Body, placement: &Placement) -> bool {
-        let is_assembly = self
-            .binary
-            .aliases_at(entry)
-            .iter()
-            .any(|s| s.name.ends_with(".abi0"));
+        let Some(frames) = self.binary.go_frames(entry) else {
+            return false;
+        };
+        let mut files = frames.iter().filter_map(|frame| frame.file.as_deref());
+        let is_assembly = files.any(|file| file.ends_with(".s"));
         let register = 1 << self.architecture.goroutine;
         let borrows_it = body.calls().next().is_none()
             && body
@@ -134,6 +134,6 @@ impl Code {
                 .any(|instruction| instruction.writes & register != 0);
         let fetches_it = placement.spoiled & !self.architecture.go_scratch != 0;
         let is_always_there = self.architecture.go_scratch == u64::MAX;
-        self.is_go(entry) && (is_always_there || !is_assembly && !borrows_it && !fetches_it)
+        is_always_there || !is_assembly && !borrows_it && !fetches_it
     }
 }
