@@ -12,7 +12,7 @@ local opts = options.parse{
 }
 if #opts.functions == 0 then
   if not target() then options.fail("name the functions, or give a target") end
-  opts.functions = { "*" }
+  opts.functions = { ":*" }
 end
 if opts.save then check_save(opts.save) end
 

@@ -32,6 +32,12 @@ impl Snapshot {
         let bytes = encoder(path)?(self).map_err(|error| failure(path, error))?;
         write(path, &bytes)
     }
+
+    /// Fails as [`Self::save`] would, and writes nothing: for use before tracing starts.
+    pub fn check_path(path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        encoder(path).and_then(|_| draft(path)).map(drop)
+    }
 }
 
 fn encoder(path: &Path) -> Result<Encoder> {
@@ -88,11 +94,6 @@ fn write(path: &Path, bytes: &[u8]) -> Result<()> {
         .map_err(|error| failure(path, error.error))
 }
 
-/// Fails as saving an aggregation there would.
-pub(crate) fn check_snapshot_path(path: &Path) -> Result<()> {
-    encoder(path).and_then(|_| draft(path)).map(drop)
-}
-
 /// Fails if the host keeps scripts from files and the network.
 pub(crate) fn permit(lua: &Lua) -> mlua::Result<()> {
     match Host::of(lua).sandboxed {
@@ -122,7 +123,7 @@ pub(crate) fn value(path: &Path, value: &Value) -> Result<()> {
 /// Fails as `value` would, without writing.
 pub(crate) fn check(path: &Path, value: &Value) -> Result<()> {
     match value {
-        Value::Aggregation(_) => check_snapshot_path(path),
+        Value::Aggregation(_) => Snapshot::check_path(path),
         _ => draft(path).map(drop),
     }
 }

@@ -42,7 +42,12 @@ pub enum Value {
 
 impl Value {
     pub(crate) fn from_lua(lua: &Lua, value: &mlua::Value) -> mlua::Result<Self> {
-        let mut copier = Copier { lua, open: Vec::new(), seen: FxHashSet::default(), repeats: 0 };
+        let mut copier = Copier {
+            lua,
+            open: Vec::new(),
+            seen: FxHashSet::default(),
+            repeats: 0,
+        };
         copier.copy(value)
     }
 

@@ -6,6 +6,7 @@ use mlua::{Error, Lua, Value};
 use rustc_hash::FxHashMap;
 
 use super::Store;
+use crate::builtins::view;
 use crate::datum::{Datum, Tag, Word};
 use crate::stack::{self, Stack, Stacks};
 
@@ -94,13 +95,17 @@ pub(super) fn rounded_down(value: f64) -> Option<i64> {
     range.contains(&value).then(|| value.floor() as i64)
 }
 
+/// A view stands for its address.
 pub(super) fn from_lua(value: &Value) -> Option<Datum> {
     match value {
         Value::Nil => Some(Datum::Nil),
         Value::Boolean(value) => Some(Datum::Boolean(*value)),
         Value::Integer(_) | Value::Number(_) => integer(value).map(Datum::Integer),
         Value::String(text) => Some(Datum::String((*text.as_bytes()).into())),
-        _ => stack::from_lua(value).map(Datum::Stack),
+        _ => {
+            let address = || view::address_of(value).map(Datum::Integer);
+            stack::from_lua(value).map(Datum::Stack).or_else(address)
+        }
     }
 }
 

@@ -81,7 +81,7 @@ fn register(
     let options = Options::parse(lua, kind.name(), given, OPTIONS)?;
     if let Some(path) = &options.save {
         output::save::permit(lua)?;
-        output::save::check_snapshot_path(path)?;
+        Snapshot::check_path(path)?;
     }
     let aggregation = Rc::new(Aggregation::new(kind, scale, most, options));
     Store::of(lua)

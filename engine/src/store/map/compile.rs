@@ -1,5 +1,6 @@
 //! The code generation of `m[k]` and `m[k] = v`.
 
+use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 
 use mlua::AnyUserData;
@@ -12,7 +13,7 @@ use super::Map;
 use super::entry::{self, MAX_FIELDS, RECORD_TAG, Schema, TagSet};
 use super::lua::Handle;
 use super::record::Record;
-use crate::compile::{Codegen, Compiled, Object, Reason, Stop, Value, WordOperands};
+use crate::compile::{Codegen, Compiled, Kinds, Object, Reason, Stop, Value, WordOperands};
 use crate::datum::{Datum, Tag};
 use crate::store::{Store, words};
 
@@ -153,7 +154,6 @@ impl Handle {
         key: WordOperands,
         value: &[Operand],
     ) -> Compiled<(Argument, Slot)> {
-        use std::os::fd::{AsFd, AsRawFd};
         let store = Store::of(cg.lua());
         let (mut descriptor, mut counters) = (0, 0);
         if !store.host.explaining {
@@ -285,11 +285,14 @@ fn record_fields(cg: &mut Codegen, value: &Value) -> Compiled<Option<Vec<(Datum,
 
 /// A value as a word, whose possible tags join the set.
 fn admit(cg: &mut Codegen, tags: &mut TagSet, value: &Value) -> Compiled<WordOperands> {
-    use crate::compile::Kinds;
     let (word, kinds) = (cg.word(value)?, cg.kinds(value));
+    if let Const(tag) = word.tag {
+        tags.insert(entry::word(tag as u64, 0).tag);
+        return Ok(word);
+    }
     let possible = [
         (Kinds::BOOLEAN, Tag::Boolean),
-        (Kinds::NUMBER, Tag::Integer),
+        (Kinds::NUMBER | Kinds::OBJECT, Tag::Integer),
         (Kinds::STRING, Tag::String),
         (Kinds::OBJECT, Tag::Stack),
     ];

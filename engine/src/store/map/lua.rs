@@ -8,6 +8,7 @@ use tracelua_probes::abi::CaptureKind;
 
 use super::Map;
 use super::entry::{self, Entry};
+use crate::builtins::view;
 use crate::datum::Datum;
 use crate::event::Event;
 use crate::store::options::Options;
@@ -36,9 +37,14 @@ pub(crate) fn entries_of(lua: &Lua, value: &Value) -> mlua::Result<Option<Table>
         .transpose()
 }
 
+/// A view stands for its address.
+fn plain_key(key: Value) -> Value {
+    view::address_of(&key).map_or(key, Value::Integer)
+}
+
 impl Handle {
     fn index(lua: &Lua, this: &Self, key: Value) -> mlua::Result<Value> {
-        let store = Store::of(lua);
+        let (store, key) = (Store::of(lua), plain_key(key));
         match store
             .host
             .event()
@@ -70,6 +76,7 @@ impl Handle {
     }
 
     fn assign(lua: &Lua, this: &Self, (key, value): (Value, Value)) -> mlua::Result<()> {
+        let key = plain_key(key);
         let datum = words::require(&key, "a map's key")?;
         if datum == Datum::Nil {
             return Err(Error::runtime("a map's key is nil"));
