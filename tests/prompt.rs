@@ -248,7 +248,7 @@ fn a_chunk_that_fails_says_which_of_its_probes_are_attached() {
 
 #[test]
 fn ctrl_c_stops_a_flood_and_an_endless_loop_and_keeps_the_probes() {
-    let (_scratch, mut terminal) = ticking();
+    let (scratch, mut terminal) = ticking();
     terminal.enter("seen = count{quiet = true} start()", "");
     terminal.press(
         "p = uprobe('tick', function(i) seen:add() if i % 50 == 0 then print('flood') end end)\r",
@@ -267,10 +267,11 @@ fn ctrl_c_stops_a_flood_and_an_endless_loop_and_keeps_the_probes() {
         r"tracelua: \d+ items of output were hidden",
     );
 
-    terminal.enter(
-        "q = uprobe('tick', function() q:detach() print('stuck') while true do end end)",
-        "(?s:.*)",
-    );
+    let stuck = "q:detach() io.open('stuck', 'w') while true do end";
+    terminal.press(&format!("q = uprobe('tick', function() {stuck} end)\r"));
+    while !scratch.join("stuck").exists() {
+        std::thread::sleep(Duration::from_millis(5));
+    }
     terminal.press(CTRL_C);
     terminal.expect(r"in uprobe.*interrupted\n(?s:.*)>\z");
     terminal.enter("1 + 1", "2");

@@ -12,8 +12,8 @@ use crate::tracer::{Embedded, with_tracer};
 /// A value as `-f json` prints it, without the record around it.
 pub fn to_json(value: Value) -> String {
     let mut line = Vec::new();
-    // Writing to memory cannot fail, and gives valid JSON.
-    let _ = Output::Values(vec![Value::List(vec![value])]).render_json(&mut line);
+    // Two values are always a list, and writing to memory cannot fail.
+    let _ = Output::Values(vec![value, Value::Nil]).render_json(&mut line);
     let record: serde_json::Value = serde_json::from_slice(&line).unwrap_or_default();
     record["data"][0].to_string()
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use libbpf_sys::{BPF_RINGBUF_BUSY_BIT, BPF_RINGBUF_DISCARD_BIT, BPF_RINGBUF_HDR_SZ};
 
+use crate::mappings::hasten_this_thread;
 use crate::{Bell, Error, Map, Result, Runtime, Shared, Waiter};
 
 /// Writers seldom wake the reader, so this bounds how late a record is seen.
@@ -128,6 +129,7 @@ impl Pump {
         let (muted, is_muted) = std::sync::mpsc::sync_channel(1);
         let work = move || {
             let _muted = runtime.mute_this_thread();
+            hasten_this_thread();
             let _ = muted.send(());
             while !shared.stopping.load(Ordering::Relaxed) {
                 waiter.wait(Some(POLL_PERIOD));
