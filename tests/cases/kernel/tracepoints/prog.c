@@ -1,0 +1,12 @@
+#include <signal.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+int main(void)
+{
+    prctl(PR_SET_NAME, "fifteen-letters");
+    signal(SIGUSR1, SIG_IGN);
+    for (int i = 0; i < 3; i++)
+        kill(getpid(), SIGUSR1);
+    usleep(50000);
+}
