@@ -26,7 +26,7 @@ sys.stdout.writelines(line for line in sys.stdin if any(int(line.split(":")[1], 
     for function in malloc free setlocale fclose exit; do places libc.so.6 2 --disassemble=$function; done
 } > places
 
-gdb -nx -batch -x reference.py --args "./$program" "$@" > gdb.log 2>&1 < /dev/null || { cat gdb.log; exit 1; }
+gdb -nx -batch -x reference.py --args "$PWD/$program" "$@" > gdb.log 2>&1 < /dev/null || { cat gdb.log; exit 1; }
 "$TRACELUA" -o result compare.lua -- \
-    sh -c 'for run in 1 2; do LD_LIBRARY_PATH=. "$@"; sleep 0.2; done' sh "./$program" "$@" > /dev/null
+    sh -c 'for run in 1 2; do LD_LIBRARY_PATH=. "$@"; sleep 0.2; done' sh "$PWD/$program" "$@" > /dev/null
 cat result
