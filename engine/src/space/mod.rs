@@ -1,11 +1,13 @@
 //! Address spaces: what code each process had where, as of an event's time.
 
 mod feed;
+mod layout;
 mod mapping;
 mod module;
 mod process;
 
 pub(crate) use feed::Feed;
+pub(crate) use layout::Space;
 pub(crate) use mapping::{Backing, Mapping};
 pub(crate) use module::{Location, Module, Modules};
-pub(crate) use process::{Process, Processes};
+pub(crate) use process::{Processes, Published};

@@ -28,6 +28,10 @@ impl Location {
         self.0 & OFFSET_MASK
     }
 
+    pub fn plus(self, bytes: u64) -> Option<Self> {
+        (bytes <= OFFSET_MASK - self.offset()).then(|| Self(self.0 + bytes))
+    }
+
     pub fn role(self) -> Role {
         Role {
             interrupted: self.0 & INTERRUPTED != 0,

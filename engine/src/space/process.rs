@@ -3,16 +3,15 @@
 //! One state a process is enough. A thread stays in its probe until its snapshot is in the ring,
 //! so no update from before an earlier snapshot can have replaced the code that it is running.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use tracelua_probes::mappings::{self, abi};
 
-use super::Mapping;
 use super::feed::{Step, Update};
+use super::{Mapping, Space};
 use crate::binary::Binaries;
 
 /// Actions run after their events, and may ask for a name in a mapping that has gone since.
@@ -21,18 +20,22 @@ const MOST_RETIRED: usize = 1 << 16;
 
 #[derive(Default)]
 pub(crate) struct Process {
-    pub pid: u32,
-    /// Differs for each program that a pid has run.
-    pub serial: u64,
-    mappings: BTreeMap<u64, Mapping>,
+    pub space: Space,
     /// Whether every change since the mappings were last whole has been reported.
     is_followed: bool,
     has_exited: bool,
     start_stack: Option<u64>,
     /// The generation for which `/proc` was last read.
     read_for: Option<u64>,
-    /// What the kernel was last told: a generation and its mappings.
-    pub published: Option<(u64, Vec<abi::Mapping>)>,
+    pub published: Option<Published>,
+}
+
+/// What the kernel was last told of a process.
+pub(crate) struct Published {
+    pub generation: u64,
+    /// The time of the snapshot that it was for.
+    pub nsecs: u64,
+    pub mappings: Vec<abi::Mapping>,
 }
 
 struct Retired {
@@ -53,60 +56,23 @@ pub(crate) struct Processes {
 }
 
 impl Process {
-    pub fn mapping_at(&self, address: u64) -> Option<&Mapping> {
-        let (_, mapping) = self.mappings.range(..=address).next_back()?;
-        mapping.range.contains(&address).then_some(mapping)
-    }
-
-    /// In order of address.
-    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
-        self.mappings.values()
-    }
-
-    /// Adds what `/proc` has and the records did not, once for each generation. Says if it did.
-    pub fn consult_proc(&mut self, binaries: &Arc<Binaries>, generation: u64) -> bool {
+    /// Adds what `/proc` has and the records did not, once for each generation.
+    pub fn consult_proc(&mut self, binaries: &Arc<Binaries>, generation: u64) {
         if self.read_for.replace(generation) == Some(generation) {
-            return false;
+            return;
         }
-        let current = mappings::current_mappings(self.pid);
-        if mappings::start_of_stack(self.pid) != self.start_stack {
-            return false;
+        let pid = self.space.pid;
+        let current = mappings::current_mappings(pid);
+        if mappings::start_of_stack(pid) != self.start_stack {
+            return;
         }
         if !self.is_followed {
-            self.mappings.clear();
+            self.space.mappings = Arc::default();
         }
         for mapped in current {
-            if self.overlapping(&mapped.range).next().is_none() {
-                self.insert(Mapping::new(binaries, self.pid, mapped, None));
-            }
+            self.space
+                .insert_in_gap(Mapping::new(binaries, pid, mapped, None));
         }
-        true
-    }
-
-    fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = &Mapping> {
-        let earlier = self
-            .mappings
-            .range(..range.end)
-            .rev()
-            .map(|(_, mapping)| mapping);
-        earlier.take_while(|mapping| mapping.range.end > range.start)
-    }
-
-    /// Gives the mappings that it replaces, in whole or in part.
-    fn insert(&mut self, new: Mapping) -> Vec<Mapping> {
-        let replaced: Vec<_> = self.overlapping(&new.range).cloned().collect();
-        for old in &replaced {
-            self.mappings.remove(&old.range.start);
-            let rests = [
-                old.range.start..new.range.start,
-                new.range.end..old.range.end,
-            ];
-            for rest in rests.into_iter().filter(|rest| !rest.is_empty()) {
-                self.mappings.insert(rest.start, old.part(rest));
-            }
-        }
-        self.mappings.insert(new.range.start, new);
-        replaced
     }
 }
 
@@ -118,18 +84,18 @@ impl Processes {
                     let process = self.begin(pid, nsecs, true);
                     mappings
                         .into_iter()
-                        .for_each(|mapping| _ = process.insert(mapping));
+                        .for_each(|mapping| _ = process.space.insert(mapping));
                 }
                 Step::Exec => _ = self.begin(pid, nsecs, true),
                 Step::Fork { parent } => {
                     let parent = self.live.get(&parent);
-                    let inherited = parent.map(|it| (it.mappings.clone(), it.is_followed));
+                    let inherited = parent.map(|it| (it.space.mappings.clone(), it.is_followed));
                     let (mappings, is_followed) = inherited.unwrap_or_default();
-                    self.begin(pid, nsecs, is_followed).mappings = mappings;
+                    self.begin(pid, nsecs, is_followed).space.mappings = mappings;
                 }
                 Step::Map(mapping) => {
                     let process = self.get(pid);
-                    let (serial, replaced) = (process.serial, process.insert(mapping));
+                    let (serial, replaced) = (process.space.serial, process.space.insert(mapping));
                     self.retire(pid, serial, nsecs, replaced);
                 }
                 Step::Exit => self.get(pid).has_exited = true,
@@ -160,6 +126,13 @@ impl Processes {
         process
     }
 
+    /// The process that had this space, if it still runs the same program.
+    pub fn owner(&mut self, space: &Space) -> Option<&mut Process> {
+        self.live
+            .get_mut(&space.pid)
+            .filter(|it| it.space.serial == space.serial)
+    }
+
     /// The mappings that a process had at a time not long ago, each with its process's serial.
     pub fn as_of(&self, pid: u32, nsecs: u64) -> impl Iterator<Item = (u64, &Mapping)> {
         let first = self.retired.partition_point(|it| it.until <= nsecs);
@@ -183,14 +156,18 @@ impl Processes {
             .live
             .values()
             .filter(|it| it.has_exited || !it.is_followed);
-        let dead = suspects.filter(|it| !mappings::exists(it.pid));
-        dead.map(|it| (it.pid, it.serial)).collect()
+        let dead = suspects.filter(|it| !mappings::exists(it.space.pid));
+        dead.map(|it| (it.space.pid, it.space.serial)).collect()
     }
 
-    /// Lets go of dead processes, all of whose snapshots have been walked.
+    /// Lets go of dead processes, all of whose snapshots have left the ring.
     pub fn release(&mut self, dead: &[(u32, u64)], nsecs: u64) {
         for (pid, serial) in dead {
-            if self.live.get(pid).is_some_and(|it| it.serial == *serial) {
+            if self
+                .live
+                .get(pid)
+                .is_some_and(|it| it.space.serial == *serial)
+            {
                 self.end(*pid, nsecs.saturating_add(1));
             }
         }
@@ -205,17 +182,20 @@ impl Processes {
 
     fn current(&self, pid: u32) -> impl Iterator<Item = (u64, &Mapping)> {
         let process = self.live.get(&pid).into_iter();
-        process.flat_map(|process| process.mappings().map(|it| (process.serial, it)))
+        process.flat_map(|process| {
+            process
+                .space
+                .mappings()
+                .map(|it| (process.space.serial, it))
+        })
     }
 
     fn get(&mut self, pid: u32) -> &mut Process {
         self.live.entry(pid).or_insert_with(|| {
             self.serials += 1;
-            Process {
-                pid,
-                serial: self.serials,
-                ..Process::default()
-            }
+            let mut process = Process::default();
+            (process.space.pid, process.space.serial) = (pid, self.serials);
+            process
         })
     }
 
@@ -229,8 +209,13 @@ impl Processes {
     fn end(&mut self, pid: u32, nsecs: u64) {
         if let Some(process) = self.live.remove(&pid) {
             self.dead_generations
-                .extend(process.published.map(|(generation, _)| generation));
-            self.retire(pid, process.serial, nsecs, process.mappings.into_values());
+                .extend(process.published.map(|it| it.generation));
+            self.retire(
+                pid,
+                process.space.serial,
+                nsecs,
+                process.space.mappings().cloned(),
+            );
         }
     }
 
@@ -260,6 +245,8 @@ impl Processes {
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use tracelua_probes::mappings::Mapped;
 
     use super::*;

@@ -1,20 +1,33 @@
 //! Snapshots that have left the ring and wait for their walk.
 //!
-//! A walk may have to read a large file first, and the ring must not fill meanwhile.
+//! The newest goes first, because it shows which rules the kernel lacks now. In the order of
+//! arrival, a hot probe would keep sending snapshots for as long as any were waiting.
 
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use tracelua_probes::mappings::abi::RECORD_SNAPSHOT;
+use rustc_hash::FxHashMap;
+use tracelua_probes::mappings::abi::Snapshot;
 
 use super::finisher::Finisher;
 use super::lock;
+use super::pieces::StackCopy;
+use crate::space::Space;
 
 /// Beyond this the ring is left to fill, and the kernel counts what it loses.
 const MOST_BYTES: usize = 64 << 20;
 
+/// All that a walk needs.
+pub(super) struct Job {
+    pub snapshot: Snapshot,
+    /// A caller's stack pointer, and the return address that a trampoline replaced there.
+    pub hijacks: Vec<[u64; 2]>,
+    pub stack: StackCopy,
+    pub space: Space,
+}
+
 pub(super) struct Backlog {
-    /// Locked first, so that records are walked in order.
+    /// Held from before a job is taken, so that a job is always either waiting or done.
     finisher: Mutex<Finisher>,
     queue: Mutex<Queue>,
     has_work: Condvar,
@@ -22,9 +35,34 @@ pub(super) struct Backlog {
 
 #[derive(Default)]
 struct Queue {
-    records: Vec<Box<[u8]>>,
+    jobs: FxHashMap<u64, Box<Job>>,
+    /// The ids in order of arrival, some of which are done.
+    order: Vec<u64>,
     bytes: usize,
-    is_wanted: bool,
+    is_closed: bool,
+}
+
+impl Job {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.stack.bytes
+    }
+}
+
+impl Queue {
+    fn take(&mut self, id: u64) -> Option<Box<Job>> {
+        self.jobs
+            .remove(&id)
+            .inspect(|job| self.bytes -= job.bytes())
+    }
+
+    fn take_newest(&mut self) -> Option<Box<Job>> {
+        loop {
+            let id = self.order.pop()?;
+            if let Some(job) = self.take(id) {
+                return Some(job);
+            }
+        }
+    }
 }
 
 impl Backlog {
@@ -36,39 +74,47 @@ impl Backlog {
         }
     }
 
-    pub fn push(&self, record: &[u8]) {
+    pub fn push(&self, job: Job) {
         let mut queue = lock(&self.queue);
-        queue.records.push(record.into());
-        queue.bytes += record.len();
-        let is_full = queue.bytes > MOST_BYTES;
+        queue.bytes += job.bytes();
+        queue.order.push(job.snapshot.id);
+        queue.jobs.insert(job.snapshot.id, Box::new(job));
+        let (is_first, is_full) = (queue.order.len() == 1, queue.bytes > MOST_BYTES);
         drop(queue);
         if is_full {
-            self.finish();
-        } else if record.starts_with(&RECORD_SNAPSHOT.to_ne_bytes()) {
-            self.wake();
-        }
-    }
-
-    /// Walks all that was pushed so far, on this thread.
-    pub fn finish(&self) {
-        let mut finisher = lock(&self.finisher);
-        let queue = std::mem::take(&mut *lock(&self.queue));
-        for record in queue.records {
-            finisher.handle(&record);
-        }
-    }
-
-    pub fn wake(&self) {
-        if !std::mem::replace(&mut lock(&self.queue).is_wanted, true) {
+            self.finish_newest();
+        } else if is_first {
             self.has_work.notify_one();
         }
     }
 
-    pub fn wait(&self, timeout: Duration) {
-        let queue = lock(&self.queue);
-        drop(
-            self.has_work
-                .wait_timeout_while(queue, timeout, |queue| !queue.is_wanted),
-        );
+    /// Says whether there was one.
+    pub fn finish_newest(&self) -> bool {
+        self.finish_one(Queue::take_newest)
+    }
+
+    /// Returns once this snapshot is walked, if it was pushed.
+    pub fn finish(&self, id: u64) {
+        self.finish_one(|queue| queue.take(id));
+    }
+
+    /// Waits for a job, for a while. Says whether more may come.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        let is_idle = |queue: &mut Queue| queue.order.is_empty() && !queue.is_closed;
+        let queue = self
+            .has_work
+            .wait_timeout_while(lock(&self.queue), timeout, is_idle);
+        queue.is_ok_and(|(queue, _)| !queue.is_closed)
+    }
+
+    pub fn close(&self) {
+        lock(&self.queue).is_closed = true;
+        self.has_work.notify_one();
+    }
+
+    fn finish_one(&self, choose: impl FnOnce(&mut Queue) -> Option<Box<Job>>) -> bool {
+        let mut finisher = lock(&self.finisher);
+        let job = choose(&mut lock(&self.queue));
+        job.map(|job| finisher.finish(*job)).is_some()
     }
 }

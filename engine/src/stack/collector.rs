@@ -11,9 +11,10 @@ use tracelua_probes::{Bell, Pump, Runtime, Scope, Waiter};
 
 use super::backlog::Backlog;
 use super::finisher::Finisher;
+use super::intake::Intake;
 use super::lock;
 use super::publisher::Publisher;
-use super::trace::{Trace, Traces};
+use super::trace::Traces;
 use crate::binary::Binaries;
 use crate::error::Result;
 use crate::notice::Notices;
@@ -41,7 +42,7 @@ impl Shared {
         }
     }
 
-    /// Every snapshot from before that time must have been walked.
+    /// Every snapshot from before that time must have left the ring.
     pub fn processes_as_of(&self, nsecs: u64) -> MutexGuard<'_, Processes> {
         let mut processes = lock(&self.processes);
         processes.apply(self.with_feed(|feed| feed.take_until(nsecs)));
@@ -82,15 +83,11 @@ impl Collector {
         let (waiter, bell) = (Arc::new(Waiter::new()?), Bell::new()?);
         waiter.watch(bell.as_fd())?;
         *lock(&shared.feed) = Some(Feed::new(shared.binaries.clone(), waiter.clone())?);
-        let (for_pump, queue) = (shared.clone(), backlog.clone());
-        let sort = move |record: &[u8]| match Trace::from_definition(record) {
-            Some((id, trace)) => lock(&for_pump.traces).insert(id, trace),
-            None => queue.push(record),
-        };
+        let mut intake = Intake::new(shared.clone(), backlog.clone());
         let mut collector = Self {
             crew: Arc::new(Crew {
                 shared: shared.clone(),
-                pump: Pump::spawn(&runtime, "stack_ring", sort)?,
+                pump: Pump::spawn(&runtime, "stack_ring", move |record| intake.take(record))?,
                 runtime,
                 backlog,
                 waiter,
@@ -116,14 +113,14 @@ impl Collector {
         Ok(())
     }
 
-    /// Takes in every stack that the kernel has walked so far.
-    pub fn flush_definitions(&self) {
+    /// Takes in all that the kernel has sent so far.
+    pub fn flush(&self) {
         self.crew.pump.flush();
     }
 
-    /// Also walks every snapshot so far.
-    pub fn flush(&self) {
-        self.crew.flush();
+    /// Walks a snapshot that has been taken in, unless that is done.
+    pub fn finish(&self, id: u64) {
+        self.crew.backlog.finish(id);
     }
 
     fn spawn(&mut self, name: &str, job: fn(&Crew)) -> Result<()> {
@@ -147,9 +144,10 @@ impl Drop for Collector {
     fn drop(&mut self) {
         self.crew.stopping.store(true, Ordering::SeqCst);
         self.crew.bell.ring();
-        self.crew.backlog.wake();
+        self.crew.backlog.close();
         self.threads.drain(..).for_each(|thread| _ = thread.join());
         self.flush();
+        while self.crew.backlog.finish_newest() {}
         let shared = &self.crew.shared;
         drop(shared.processes_as_of(u64::MAX));
         *lock(&shared.feed) = None;
@@ -157,11 +155,6 @@ impl Drop for Collector {
 }
 
 impl Crew {
-    fn flush(&self) {
-        self.pump.flush();
-        self.backlog.finish();
-    }
-
     fn follow_mappings(&self) {
         while !self.stopping.load(Ordering::SeqCst) {
             self.waiter.wait(None);
@@ -171,9 +164,8 @@ impl Crew {
 
     fn walk_snapshots(&self) {
         let mut tidied = Instant::now();
-        while !self.stopping.load(Ordering::SeqCst) {
-            self.backlog.wait(TIDY_PERIOD);
-            self.backlog.finish();
+        while self.backlog.wait(TIDY_PERIOD) {
+            self.backlog.finish_newest();
             if tidied.elapsed() >= TIDY_PERIOD {
                 self.tidy();
                 tidied = Instant::now();
@@ -185,7 +177,7 @@ impl Crew {
     fn tidy(&self) {
         let dead = lock(&self.shared.processes).find_dead();
         let latest = self.shared.with_feed(Feed::collect);
-        self.flush();
+        self.pump.flush();
         let mut processes = self.shared.processes_as_of(latest);
         processes.release(&dead, latest);
         for generation in processes.take_dead_generations() {

@@ -1,131 +1,116 @@
 //! Walks the stacks that the kernel could not.
 
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashMap;
-use tracelua_probes::mappings::abi::{self, Piece, Snapshot};
-
+use super::backlog::Job;
 use super::collector::Shared;
-use super::pieces::Pieces;
+use super::lock;
 use super::publisher::Publisher;
 use super::trace::{Trace, UserTrace};
-use super::{lock, split};
-use crate::space::{Location, Module, Modules, Process};
-use crate::unwind::{self, Arch, Code, CodeAddress, Ending, Limit, Mode, Registers, World};
+use crate::space::{Location, Module, Modules};
+use crate::unwind::{self, Arch, Code, Ending, Limit, Mode, Registers, Walk, World};
 
 pub(super) struct Finisher {
     shared: Arc<Shared>,
     /// `None` where generations cannot be kept, so that the kernel must not trust any rule.
     publisher: Option<Publisher>,
-    /// By scratch.
-    pieces: FxHashMap<u32, Pieces>,
 }
 
 impl Finisher {
     pub fn new(shared: Arc<Shared>, publisher: Option<Publisher>) -> Self {
-        Self {
-            shared,
-            publisher,
-            pieces: FxHashMap::default(),
-        }
+        Self { shared, publisher }
     }
 
-    /// Takes a piece of a stack, or the snapshot that follows the pieces.
-    pub fn handle(&mut self, record: &[u8]) {
-        if let Some((piece, bytes)) = split::<Piece>(record)
-            && piece.record == abi::RECORD_PIECE
-        {
-            self.pieces
-                .entry(piece.claim)
-                .or_default()
-                .put(piece.address, bytes);
-        } else if let Some((snapshot, hijacks)) = split::<Snapshot>(record) {
-            let trace = Trace::User(self.finish(&snapshot, hijacks));
-            lock(&self.shared.traces).insert(snapshot.id, trace);
-        }
-    }
-
-    fn finish(&mut self, snapshot: &Snapshot, hijacks: &[u8]) -> UserTrace {
+    pub fn finish(&mut self, mut job: Job) {
         let shared = &*self.shared;
-        let mut processes = shared.processes_as_of(snapshot.nsecs);
-        let pieces = self.pieces.entry(snapshot.claim).or_default();
-        let mut world = Copied {
-            snapshot,
-            hijacks,
-            ranges: snapshot.ranges.map(|[start, end]| start..end),
-            pieces,
-            process: processes.sender(&shared.binaries, snapshot),
-            modules: &shared.modules,
-        };
-        let registers = Registers::from_pt_regs(Arch::HOST, &snapshot.regs);
-        let (mode, limit) = (
-            Mode::from_code(snapshot.mode),
-            Limit::from_code(snapshot.limit),
-        );
-        let mut walk = unwind::walk(Arch::HOST, registers, &mut world, mode, limit);
+        let mut walk = Copied::new(&job, &shared.modules).walk();
         // No record tells of code that `mremap` has moved.
         if walk.ending == Ending::NotCode
-            && world
-                .process
-                .consult_proc(&shared.binaries, snapshot.generation)
+            && let Some(process) = lock(&shared.processes).owner(&job.space)
         {
-            walk = unwind::walk(Arch::HOST, registers, &mut world, mode, limit);
+            process.consult_proc(&shared.binaries, job.snapshot.generation);
+            job.space = process.space.filling_gaps_of(&job.space);
+            walk = Copied::new(&job, &shared.modules).walk();
         }
-        let locate = |frame: &CodeAddress| {
-            let (location, module) = world.locate(frame.address)?;
-            let location = location.with_role(frame.role);
-            self.publisher.as_mut().map(|it| it.rule(location, &module));
-            Some(location)
-        };
-        let frames = walk.frames.iter().map_while(locate).collect();
-        if let Some(publisher) = &self.publisher {
-            publisher.space(
-                world.process,
-                snapshot.generation,
-                &lock(&shared.modules),
-                &walk,
-            );
+        let mut world = Copied::new(&job, &shared.modules);
+        let mut frames = Vec::with_capacity(walk.frames.len());
+        for frame in &walk.frames {
+            let Some((location, module)) = world.locate(frame.address) else {
+                break;
+            };
+            frames.push(location.with_role(frame.role));
+            if let Some(publisher) = &mut self.publisher {
+                publisher.rule(location.with_role(frame.role), module);
+            }
         }
-        pieces.end_snapshot();
-        UserTrace {
+        if let Some(publisher) = &self.publisher
+            && let Some(process) = lock(&shared.processes).owner(&job.space)
+        {
+            publisher.space(&mut process.published, &job, &lock(&shared.modules), &walk);
+        }
+        let trace = UserTrace {
             inner: None,
-            frames,
+            frames: frames.into(),
             ending: walk.ending,
-            limit,
-        }
+            limit: Limit::from_code(job.snapshot.limit),
+        };
+        lock(&shared.traces).insert(job.snapshot.id, Trace::User(trace));
     }
 }
 
 /// A thread as its snapshot has it.
 struct Copied<'a> {
-    snapshot: &'a Snapshot,
-    hijacks: &'a [u8],
-    ranges: [Range<u64>; 2],
-    pieces: &'a Pieces,
-    process: &'a mut Process,
+    job: &'a Job,
     modules: &'a Mutex<Modules>,
+    /// The mapping of the last address, which is mostly that of the next: its start, size,
+    /// first location and module.
+    last: Option<(u64, u64, Location, Module)>,
 }
 
-impl Copied<'_> {
-    fn locate(&self, address: u64) -> Option<(Location, Module)> {
-        let (process, mapping) = (&*self.process, self.process.mapping_at(address)?);
-        let mut modules = lock(self.modules);
-        let location = modules.locate((process.pid, process.serial), mapping, address)?;
-        Some((location, modules.of(location)?.clone()))
+impl<'a> Copied<'a> {
+    fn new(job: &'a Job, modules: &'a Mutex<Modules>) -> Self {
+        let last = None;
+        Self { job, modules, last }
+    }
+
+    fn registers(&self) -> Registers {
+        Registers::from_pt_regs(Arch::HOST, &self.job.snapshot.regs)
+    }
+
+    fn walk(mut self) -> Walk {
+        let snapshot = &self.job.snapshot;
+        let (mode, limit) = (
+            Mode::from_code(snapshot.mode),
+            Limit::from_code(snapshot.limit),
+        );
+        unwind::walk(Arch::HOST, self.registers(), &mut self, mode, limit)
+    }
+
+    fn locate(&mut self, address: u64) -> Option<(Location, &Module)> {
+        if !matches!(self.last, Some((start, size, ..)) if address.wrapping_sub(start) < size) {
+            let (space, mut modules) = (&self.job.space, lock(self.modules));
+            let mapping = space.mapping_at(address)?;
+            let (start, end) = (mapping.range.start, mapping.range.end);
+            let first = modules.locate((space.pid, space.serial), mapping, start)?;
+            self.last = Some((start, end - start, first, modules.of(first)?.clone()));
+        }
+        let (start, _, first, module) = self.last.as_ref()?;
+        Some((first.plus(address - start)?, module))
     }
 }
 
 impl World for Copied<'_> {
     fn word(&mut self, address: u64) -> Option<u64> {
-        self.pieces.word(&self.ranges, address)
+        self.job.stack.word(address)
     }
 
     fn code(&mut self, address: u64) -> Code {
         match self.locate(address) {
             Some((location, Module::File(tables))) => {
                 let address = tables.binary().offset_to_address(location.offset());
-                address.map_or(Code::Unmapped, |address| Code::File(tables, address))
+                address.map_or(Code::Unmapped, |address| {
+                    Code::File(tables.clone(), address)
+                })
             }
             Some((_, Module::Gone(_))) => Code::Gone,
             Some((_, Module::Generated { .. })) => Code::Generated,
@@ -134,23 +119,22 @@ impl World for Copied<'_> {
     }
 
     fn instructions(&mut self, address: u64) -> Vec<u8> {
-        let is_first = address == Registers::from_pt_regs(Arch::HOST, &self.snapshot.regs).ip;
-        let code = self.snapshot.code.get(..self.snapshot.code_size as usize);
-        code.filter(|_| is_first).unwrap_or_default().to_vec()
+        let snapshot = &self.job.snapshot;
+        let code = snapshot.code.get(..snapshot.code_size as usize);
+        code.filter(|_| address == self.registers().ip)
+            .unwrap_or_default()
+            .to_vec()
     }
 
     fn original_return_address(&mut self, address: u64, frame: u64) -> u64 {
-        if address != self.snapshot.trampoline {
+        if address != self.job.snapshot.trampoline {
             return address;
         }
-        let pairs = self.hijacks.as_chunks::<16>().0.iter();
-        let mut pairs = pairs.map(|pair| bytemuck::pod_read_unaligned::<[u64; 2]>(pair));
-        pairs
-            .find(|pair| pair[0] == frame)
-            .map_or(address, |pair| pair[1])
+        let hijack = self.job.hijacks.iter().find(|[at, _]| *at == frame);
+        hijack.map_or(address, |[_, original]| *original)
     }
 
     fn starts_after_return(&self) -> bool {
-        self.snapshot.has_returned != 0
+        self.job.snapshot.has_returned != 0
     }
 }

@@ -4,6 +4,7 @@ mod backlog;
 mod collector;
 mod finisher;
 mod frame;
+mod intake;
 mod kernel;
 mod lua;
 mod naming;

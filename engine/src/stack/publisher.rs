@@ -9,7 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tracelua_probes::Runtime;
 use tracelua_probes::mappings::abi::{self, BLOCK_SIZE, Block, SPACE_MAPPINGS};
 
-use crate::space::{Location, Module, Modules, Process};
+use super::backlog::Job;
+use crate::space::{Location, Module, Modules, Published};
 use crate::unwind::{Ending, Role, Rule, Tables, Walk};
 
 const RETURN_ADDRESS: Role = Role {
@@ -58,9 +59,22 @@ impl Publisher {
     }
 
     /// Publishes the process's mappings, above all those that the walk went through.
-    pub fn space(&self, process: &mut Process, generation: u64, modules: &Modules, walk: &Walk) {
-        let entries = process.mappings().filter_map(|mapping| {
-            let location = modules.locate_known(process.serial, mapping)?;
+    pub fn space(
+        &self,
+        published: &mut Option<Published>,
+        job: &Job,
+        modules: &Modules,
+        walk: &Walk,
+    ) {
+        let (generation, mut nsecs) = (job.snapshot.generation, job.snapshot.nsecs);
+        if let Some(later) = published.as_ref().filter(|it| it.nsecs > nsecs) {
+            if later.generation != generation {
+                return;
+            }
+            nsecs = later.nsecs;
+        }
+        let entries = job.space.mappings().filter_map(|mapping| {
+            let location = modules.locate_known(job.space.serial, mapping)?;
             let rule = match modules.of(location)? {
                 Module::Generated { .. } => Rule::GENERATED.pack()?,
                 _ => 0,
@@ -74,10 +88,7 @@ impl Publisher {
         });
         let mut entries: Vec<_> = entries.collect();
         if entries.len() > SPACE_MAPPINGS {
-            let earlier = process
-                .published
-                .as_ref()
-                .map_or(&[][..], |(_, entries)| entries);
+            let earlier = published.as_ref().map_or(&[][..], |it| &it.mappings);
             entries.sort_by_cached_key(|entry| {
                 let is_used = walk
                     .frames
@@ -89,16 +100,22 @@ impl Publisher {
             entries.sort_by_key(|entry| entry.start);
         }
         let spaces = self.runtime.map("spaces");
-        match &process.published {
-            Some((old, _)) if *old != generation => _ = spaces.delete(bytes_of(old)),
-            Some((_, old)) if *old == entries => return,
+        match published {
+            Some(old) if old.generation != generation => {
+                _ = spaces.delete(bytes_of(&old.generation))
+            }
+            Some(old) if old.mappings == entries => return,
             _ => {}
         }
         let space = abi::Space::new(generation, &entries);
         let is_taken = spaces
             .update(bytes_of(&generation), bytes_of(&space))
             .is_ok();
-        process.published = is_taken.then_some((generation, entries));
+        *published = is_taken.then_some(Published {
+            generation,
+            nsecs,
+            mappings: entries,
+        });
     }
 
     /// Publishes the location's block if need be, and says whether that has its rule.

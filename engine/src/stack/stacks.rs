@@ -116,15 +116,10 @@ impl Stacks {
         }
         let find = || lock(&self.shared.traces).get(id);
         let trace = find().or_else(|| {
-            match id & PROVISIONAL_STACK {
-                0 => {
-                    _ = self
-                        .collector
-                        .borrow()
-                        .as_ref()
-                        .map(Collector::flush_definitions)
-                }
-                _ => self.flush(),
+            let collector = self.collector.borrow();
+            collector.as_ref()?.flush();
+            if id & PROVISIONAL_STACK != 0 {
+                collector.as_ref()?.finish(id);
             }
             find()
         });

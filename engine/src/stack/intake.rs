@@ -1,0 +1,62 @@
+//! Reads the stack ring: notes definitions, and makes each snapshot stand on its own.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use tracelua_probes::mappings::abi::{self, Piece, Snapshot};
+
+use super::backlog::{Backlog, Job};
+use super::collector::Shared;
+use super::pieces::Pieces;
+use super::trace::Trace;
+use super::{lock, split};
+
+pub(super) struct Intake {
+    shared: Arc<Shared>,
+    backlog: Arc<Backlog>,
+    /// By scratch.
+    pieces: FxHashMap<u32, Pieces>,
+}
+
+impl Intake {
+    pub fn new(shared: Arc<Shared>, backlog: Arc<Backlog>) -> Self {
+        Self {
+            shared,
+            backlog,
+            pieces: FxHashMap::default(),
+        }
+    }
+
+    pub fn take(&mut self, record: &[u8]) {
+        if let Some((piece, bytes)) = split::<Piece>(record)
+            && piece.record == abi::RECORD_PIECE
+        {
+            self.pieces
+                .entry(piece.claim)
+                .or_default()
+                .put(piece.address, bytes);
+        } else if let Some((id, trace)) = Trace::from_definition(record) {
+            lock(&self.shared.traces).insert(id, trace);
+        } else if let Some((snapshot, hijacks)) = split::<Snapshot>(record) {
+            let mut processes = self.shared.processes_as_of(snapshot.nsecs);
+            let space = processes
+                .sender(&self.shared.binaries, &snapshot)
+                .space
+                .clone();
+            drop(processes);
+            self.backlog.push(Job {
+                stack: self
+                    .pieces
+                    .entry(snapshot.claim)
+                    .or_default()
+                    .take(snapshot.ranges),
+                hijacks: hijacks
+                    .chunks_exact(16)
+                    .map(bytemuck::pod_read_unaligned)
+                    .collect(),
+                space,
+                snapshot,
+            });
+        }
+    }
+}
