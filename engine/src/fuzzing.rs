@@ -6,8 +6,9 @@ use crate::binary::{Binaries, Binary};
 use crate::notice::Notices;
 use crate::symbols::kernel::KernelSymbols;
 use crate::symbols::{self, Symbolizer, perf_map};
+use crate::unwind::Tables;
 
-/// Reads an ELF file in every way that naming does.
+/// Reads an ELF file in every way that naming and unwinding do.
 pub fn elf(bytes: &[u8]) {
     if let Ok(binary) = Binaries::new(Notices::default()).open_bytes("fuzzed", bytes) {
         names(&binary);
@@ -26,7 +27,9 @@ fn names(binary: &Arc<Binary>) {
     let middles = some.map(|function| function.address.wrapping_add(function.size / 2));
     let plt = binary.section_range(".plt").unwrap_or_default().take(48);
     let mut symbolizer = Symbolizer::new(Notices::default());
+    let tables = Tables::new(binary.clone());
     for address in middles.chain(plt) {
+        tables.rule_at(address, true);
         if let Some(function) = binary.function_at(address) {
             assert!(function.size == 0 || address - function.address < function.size);
         }
@@ -34,6 +37,7 @@ fn names(binary: &Arc<Binary>) {
             assert!(range.contains(&address));
         }
         if let Some(offset) = binary.address_to_offset(address) {
+            tables.block_at(offset);
             let frames = symbolizer.frames(binary, offset);
             assert!(
                 frames
@@ -170,6 +174,11 @@ mod tests {
     #[test]
     fn mutated_dwarf() {
         mutate_elf("gcc -O2 -g prog.c -o prog", ".debug", 1000);
+    }
+
+    #[test]
+    fn mutated_unwind_tables() {
+        mutate_elf("gcc -O2 prog.c -o prog", ".eh_frame", 1000);
     }
 
     #[test]
