@@ -50,6 +50,18 @@ fn names(binary: &Arc<Binary>) {
     }
 }
 
+/// Places probes on every function of an ELF file.
+pub fn probe_sites(bytes: &[u8]) {
+    if let Ok(binary) = Binaries::new(Notices::default()).open_bytes("fuzzed", bytes) {
+        crate::resolve::user::fuzz_binary(&binary);
+    }
+}
+
+/// Reads a probe's spec, a USDT note and the loader's cache.
+pub fn probe_spec(bytes: &[u8]) {
+    crate::resolve::user::fuzz(bytes);
+}
+
 /// Demangles a symbol.
 pub fn symbol(bytes: &[u8]) {
     let raw = String::from_utf8_lossy(bytes);
@@ -141,7 +153,7 @@ mod tests {
     }
 
     /// Each section is as likely to be hit as another, and so are the tables of headers.
-    fn mutate_elf(build: &str, sections: &str, rounds: u64) {
+    fn mutate_elf(build: &str, sections: &str, rounds: u64, parse: fn(&[u8])) {
         let shop = Workshop::new();
         shop.run(build);
         let bytes = shop.read("prog");
@@ -163,22 +175,22 @@ mod tests {
                     .take(30),
             );
         }
-        mutate(&bytes, &regions, rounds, super::elf);
+        mutate(&bytes, &regions, rounds, parse);
     }
 
     #[test]
     fn mutated_elf() {
-        mutate_elf("gcc -O2 -g -gz prog.c -o prog", "", 1000);
+        mutate_elf("gcc -O2 -g -gz prog.c -o prog", "", 1000, super::elf);
     }
 
     #[test]
     fn mutated_dwarf() {
-        mutate_elf("gcc -O2 -g prog.c -o prog", ".debug", 1000);
+        mutate_elf("gcc -O2 -g prog.c -o prog", ".debug", 1000, super::elf);
     }
 
     #[test]
     fn mutated_unwind_tables() {
-        mutate_elf("gcc -O2 prog.c -o prog", ".eh_frame", 1000);
+        mutate_elf("gcc -O2 prog.c -o prog", ".eh_frame", 1000, super::elf);
     }
 
     #[test]
@@ -186,13 +198,35 @@ mod tests {
         let build = "echo 'V1 { global: *; };' > map; echo 'int puts(); int f() { return puts(); }' >> prog.c
             gcc -O2 -g -w -shared -fPIC -Wl,--version-script=map prog.c -o whole; xz -0 -k whole
             objcopy -S --add-gnu-debuglink=whole --add-section .gnu_debugdata=whole.xz whole prog";
-        mutate_elf(build, "", 500);
+        mutate_elf(build, "", 500, super::elf);
     }
 
     #[test]
     fn mutated_go_table() {
         let build = "echo 'package main; func main() {}' > prog.go; go build -ldflags=-s prog.go";
-        mutate_elf(build, ".gopclntab", 60);
+        mutate_elf(build, ".gopclntab", 60, super::elf);
+    }
+
+    #[test]
+    fn mutated_probe_sites() {
+        for sections in ["", ".debug", ".text"] {
+            mutate_elf(
+                "gcc -O2 -g prog.c -o prog",
+                sections,
+                300,
+                super::probe_sites,
+            );
+        }
+    }
+
+    #[test]
+    fn mutated_specs() {
+        mutate_text("./app:ns::f<int>*+0x12", super::probe_spec);
+        mutate_text("libc:main.c:40", super::probe_spec);
+        mutate_text(
+            "-4@-20(%rbp,%rax,8) 8@$5 8@sink(%rip) -2@[sp, 12]",
+            super::probe_spec,
+        );
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use super::image::Image;
+use super::image::{Image, Symbols};
 use super::link::Fault;
 use super::stub::Stub;
 use crate::unwind::{Arch, Code, Limit, Mode, Registers, Walk, World, walk};
@@ -55,7 +55,12 @@ pub(super) fn sample(
         pieces: HashMap::new(),
         fault: None,
     };
-    let modes = [Mode::Auto, Mode::Dwarf, Mode::FramePointer];
+    // With a bare list of names, frame pointers are all that there is to go by.
+    let auto = match image.symbols {
+        Symbols::Elf(_) => Mode::Auto,
+        Symbols::Map(_) => Mode::FramePointer,
+    };
+    let modes = [auto, Mode::Dwarf, Mode::FramePointer];
     let walks = modes.map(|mode| walk(arch, registers, &mut memory, mode, Limit::DEFAULT));
     memory.fault.map_or(Ok(Some(Walks(walks))), Err)
 }
