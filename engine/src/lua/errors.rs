@@ -15,8 +15,7 @@ impl From<mlua::Error> for Error {
             return cause;
         }
         let text = format!("{cause}\n{}", traceback.unwrap_or_default());
-        // mlua's own handler is the first frame of its tracebacks.
-        Self::script(text.trim_end().replace("traceback:\n\t[C]: in ?\n", "traceback:\n"))
+        Self::script(text.trim_end())
     }
 }
 
@@ -37,9 +36,8 @@ fn split(error: &mlua::Error) -> (Error, Option<&str>) {
             message,
             incomplete_input: true,
         } => Error::new(ErrorKind::Unfinished, message),
-        mlua::Error::SyntaxError { message, .. } | mlua::Error::RuntimeError(message) => {
-            Error::script(message.trim_end())
-        }
+        mlua::Error::SyntaxError { message, .. } => Error::script(message),
+        mlua::Error::RuntimeError(message) => Error::script(without_handler(message)),
         mlua::Error::MemoryError(_) => Error::new(
             ErrorKind::Limit,
             "the script has used up the memory that Lua may take",
@@ -50,6 +48,16 @@ fn split(error: &mlua::Error) -> (Error, Option<&str>) {
             .unwrap_or_else(|| Error::script(other)),
     };
     (cause, None)
+}
+
+/// The first frame of the traceback in a message from Lua is mlua's own error handler.
+fn without_handler(message: &str) -> String {
+    const HEADING: &str = "stack traceback:\n";
+    let parts = message.rsplit_once(HEADING);
+    match parts.and_then(|(text, frames)| Some((text, frames.split_once('\n')?.1))) {
+        Some((text, frames)) => format!("{text}{HEADING}{frames}"),
+        None => message.trim_end().into(),
+    }
 }
 
 /// The innermost `file:line` of a traceback.
