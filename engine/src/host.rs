@@ -27,6 +27,8 @@ pub(crate) struct Host {
     pub sandboxed: bool,
     /// The host shows output as JSON.
     pub json: bool,
+    /// When the run ended, on the clock of events.
+    pub stopped_at: OnceCell<u64>,
     runtime: OnceCell<Arc<Runtime>>,
     event: RefCell<Option<Rc<Event>>>,
     output: RefCell<OutputListener>,
@@ -55,6 +57,7 @@ impl Host {
             explaining: false,
             sandboxed: false,
             json: false,
+            stopped_at: OnceCell::new(),
             runtime: OnceCell::new(),
             event: RefCell::new(None),
             output: RefCell::new(output),

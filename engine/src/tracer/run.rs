@@ -111,8 +111,7 @@ impl Tracer {
             self.ending = self.find_ending();
         }
         if self.ending.is_some() {
-            self.probes.close();
-            self.stop_guests();
+            self.stop_probes();
         } else {
             self.handle.clear_interrupt();
         }
@@ -170,8 +169,7 @@ impl Tracer {
             .or_else(|| self.find_ending())
             .unwrap_or(Ending::Stopped);
         self.ending = Some(ending);
-        self.probes.close();
-        self.stop_guests();
+        self.stop_probes();
         if let Some(target) = &mut self.target {
             target.let_go();
         }
@@ -198,6 +196,12 @@ impl Tracer {
             losses,
         };
         self.summary.insert(summary).clone()
+    }
+
+    fn stop_probes(&mut self) {
+        self.probes.close();
+        self.host.stopped_at.get_or_init(monotonic_nsecs);
+        self.stop_guests();
     }
 
     fn find_ending(&mut self) -> Option<Ending> {
