@@ -9,4 +9,5 @@ read_globals = {
   "ustack", "kstack", "usym", "ksym", "printf", "exit",
   "count", "sum", "min", "max", "avg", "stats", "hist", "lhist", "largest", "map",
   "save", "check_save", "printable", "serve_metrics", "output_format", "target", "probes", "help",
+  "curtask", "sizeof", "offsetof", "addressof", "enum", "in_target", "bytes",
 }
