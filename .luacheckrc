@@ -2,6 +2,9 @@ std = "lua54"
 max_line_length = 120
 exclude_files = { "target", "fuzz/target" }
 
+-- Test data: the harness defines `show`, and cases are not held to the line length.
+files["tests/cases"] = { read_globals = { "show" }, max_line_length = false }
+
 read_globals = {
   "uprobe", "uretprobe", "usdt", "kprobe", "kretprobe", "tracepoint", "sampler", "interval", "on_start", "on_end",
   "pid", "tid", "ppid", "uid", "cpu", "comm", "cgroup", "nsecs", "func", "elapsed",

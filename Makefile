@@ -25,7 +25,9 @@ demo: build
 	$(CC) -O2 -g -fomit-frame-pointer examples/demo.c -o target/demo
 	tools/as-root $(TRACELUA) -e 'uprobe("libc:usleep", function() print(ustack()) end)' -c target/demo
 
+# Emulation is slow, so here the guests run the checks that only they can, and these topics.
 test: GUESTS = 6.1 arm64
+test: export TRACELUA_GUEST_TOPICS = actions attach kernel returns stacks
 test: lint test-host test-vm
 
 lint:

@@ -17,6 +17,9 @@ die() {
   exit 1
 }
 
+# cargo_folder build_directory|target_directory
+cargo_folder() { cargo metadata --no-deps --format-version 1 | sed "s/.*\"$1\":\"\([^\"]*\)\".*/\1/"; }
+
 # cached NAME FILL [ARG...]: run `FILL FOLDER ARG...` unless the cache has NAME already.
 # The folder gets its name only when it is whole.
 cached() {
