@@ -18,9 +18,7 @@ pub fn elf(bytes: &[u8]) {
 fn names(binary: &Arc<Binary>) {
     binary.dynamic();
     binary.imports();
-    binary.exported();
     binary.variables();
-    binary.dwarf();
     let functions = binary.functions();
     assert!(functions.is_sorted_by_key(|function| function.address));
     let some = functions.iter().step_by(functions.len() / 32 + 1);

@@ -66,11 +66,6 @@ impl fmt::Debug for Bytes {
     }
 }
 
-// SAFETY: the bytes lie behind an `Arc` that is never mutated, so moving a handle leaves them put.
-unsafe impl gimli::StableDeref for Bytes {}
-// SAFETY: a clone shares the same storage and range.
-unsafe impl gimli::CloneStableDeref for Bytes {}
-
 /// A string within a string table.
 #[derive(Clone)]
 pub(crate) struct Text {

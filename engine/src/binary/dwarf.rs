@@ -9,9 +9,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use gimli::{Dwarf, EndianReader, LittleEndian, SectionId};
+use gimli::{Dwarf, LittleEndian, SectionId};
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::{LittleEndian as LE, U16, U32, U64};
 
@@ -19,9 +18,6 @@ use super::Binary;
 use super::bytes::Bytes;
 use super::open::{descriptor_path, memory_file};
 use super::units::UnitIndex;
-
-/// How gimli reads a binary's DWARF.
-pub(crate) type Reader = EndianReader<LittleEndian, Bytes>;
 
 /// What naming an address takes. Location lists and type units are read only for types.
 const NAMING_SECTIONS: [SectionId; 9] = [
@@ -36,13 +32,13 @@ const NAMING_SECTIONS: [SectionId; 9] = [
     SectionId::DebugStrOffsets,
 ];
 
-/// The first page is left for the ELF header, which is written last and is not mapped by us.
+/// Sections start on a page of their own, because the ELF header is written after they are mapped.
 const CONTENTS: u64 = 1 << 16;
 
 pub(crate) struct DwarfCopy {
     file: File,
     sections: Vec<(SectionId, Bytes)>,
-    supplement: Option<Box<(Binary, DwarfCopy)>>,
+    supplement: Option<Box<DwarfCopy>>,
     pub units: UnitIndex,
     /// The space on disk of the file that this came from.
     pub stored_size: u64,
@@ -61,14 +57,14 @@ impl DwarfCopy {
         };
         let Ok(mut dwarf) = Dwarf::load(|id| Ok::<_, std::convert::Infallible>(slice(id)));
         if let Some(supplement) = &self.supplement {
-            dwarf.set_sup(supplement.1.slices());
+            dwarf.set_sup(supplement.slices());
         }
         dwarf
     }
 
     /// The copy of the file that `dwz` shares among binaries.
     pub fn supplement(&self) -> Option<&Self> {
-        self.supplement.as_deref().map(|(_, copy)| copy)
+        self.supplement.as_deref()
     }
 
     fn section(&self, id: SectionId) -> Option<&Bytes> {
@@ -76,23 +72,7 @@ impl DwarfCopy {
         found.map(|(_, bytes)| bytes)
     }
 
-    fn whole(&self, holder: &Binary) -> Dwarf<Reader> {
-        let reader = |id: SectionId| {
-            let read = || Some(holder.section(id.name())?.data);
-            let bytes = match id {
-                SectionId::DebugMacinfo | SectionId::DebugMacro => None,
-                _ => self.section(id).cloned().or_else(read),
-            };
-            Reader::new(bytes.unwrap_or_default(), LittleEndian)
-        };
-        let Ok(mut dwarf) = Dwarf::load(|id| Ok::<_, std::convert::Infallible>(reader(id)));
-        if let Some((holder, copy)) = self.supplement.as_deref() {
-            dwarf.set_sup(copy.whole(holder));
-        }
-        dwarf
-    }
-
-    fn new(holder: &Binary, supplement: Option<Binary>) -> io::Result<Self> {
+    fn new(holder: &Binary, supplement: Option<&Binary>) -> io::Result<Self> {
         let headers = NAMING_SECTIONS.map(|id| (id, holder.section_header(id.name())));
         let sizes = headers
             .iter()
@@ -115,14 +95,12 @@ impl DwarfCopy {
         let sections = places
             .into_iter()
             .filter_map(|(id, place)| Some((id, slice(place)?)));
-        let supplement = supplement.and_then(|binary| {
-            let copy = binary.or_warn("the debug info", Self::new(&binary, None))?;
-            Some(Box::new((binary, copy)))
-        });
+        let shared =
+            supplement.and_then(|file| file.or_warn("the debug info", Self::new(file, None)));
         let mut copy = Self {
             file: writer.file.try_clone()?,
             sections: sections.collect(),
-            supplement,
+            supplement: shared.map(Box::new),
             units: UnitIndex::default(),
             stored_size: holder.source.stored_size(),
         };
@@ -140,7 +118,7 @@ impl DwarfCopy {
             note.resize(note.len().next_multiple_of(4), 0);
             writer.add_bytes(".note.gnu.build-id", elf::SHT_NOTE, &note)?;
         }
-        if let Some((binary, other)) = copy.supplement.as_deref() {
+        if let Some((binary, other)) = supplement.zip(copy.supplement()) {
             let (path, id) = (other.path(), binary.build_id().unwrap_or_default());
             let link = [path.as_os_str().as_bytes(), b"\0", id].concat();
             writer.add_bytes(".gnu_debugaltlink", elf::SHT_PROGBITS, &link)?;
@@ -158,17 +136,12 @@ impl Binary {
     }
 
     /// The DWARF of the file or of its debug file. The first call decompresses it.
-    pub fn dwarf(&self) -> Option<&Arc<Dwarf<Reader>>> {
-        let load = || Some(Arc::new(self.dwarf_copy()?.whole(self.dwarf_holder()?)));
-        self.dwarf.get_or_init(load).as_ref()
-    }
-
     pub fn dwarf_copy(&self) -> Option<&DwarfCopy> {
         let copy = || {
             let holder = self.dwarf_holder()?;
             holder.or_warn(
                 "the debug info",
-                DwarfCopy::new(holder, holder.supplement()),
+                DwarfCopy::new(holder, holder.supplement().as_ref()),
             )
         };
         self.dwarf_copy.get_or_init(copy).as_ref()

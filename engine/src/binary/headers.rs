@@ -40,7 +40,6 @@ pub(super) struct SectionHeader {
     pub offset: u64,
     pub size: u64,
     pub link: u32,
-    pub entry_size: u64,
 }
 
 impl SectionHeader {
@@ -204,7 +203,6 @@ fn read_sections(source: &Source, header: &FileHeader64<LE>) -> io::Result<Vec<S
         offset: raw.sh_offset.get(LE),
         size: raw.sh_size.get(LE),
         link: raw.sh_link.get(LE),
-        entry_size: raw.sh_entsize.get(LE),
     });
     Ok(sections.collect())
 }

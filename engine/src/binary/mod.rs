@@ -33,10 +33,10 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use tracelua_probes::HeldFile;
 
-pub(crate) use bytes::{Bytes, Text};
+pub(crate) use bytes::Bytes;
 pub(crate) use cache::Binaries;
-pub(crate) use dwarf::{DwarfCopy, Reader};
-pub(crate) use dynamic::{Dynamic, Relocation, Target};
+pub(crate) use dwarf::DwarfCopy;
+pub(crate) use dynamic::{Dynamic, Target};
 pub(crate) use headers::{Machine, Segment};
 pub(crate) use mapped::MappedIdentity;
 pub(crate) use open::Root;
@@ -74,13 +74,11 @@ pub(crate) struct Binary {
     dynamic: OnceLock<Dynamic>,
     linkage: OnceLock<dynamic::Linkage>,
     functions: OnceLock<table::Table>,
-    exported: OnceLock<table::Table>,
     variables: OnceLock<table::Table>,
     unwind_ranges: OnceLock<Vec<Range<u64>>>,
     go: OnceLock<Option<go::GoTable>>,
     debug_file: OnceLock<Option<Box<Binary>>>,
     dwarf_copy: OnceLock<Option<DwarfCopy>>,
-    dwarf: OnceLock<Option<Arc<gimli::Dwarf<Reader>>>>,
     attached: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -109,13 +107,11 @@ impl Binary {
             dynamic: OnceLock::new(),
             linkage: OnceLock::new(),
             functions: OnceLock::new(),
-            exported: OnceLock::new(),
             variables: OnceLock::new(),
             unwind_ranges: OnceLock::new(),
             go: OnceLock::new(),
             debug_file: OnceLock::new(),
             dwarf_copy: OnceLock::new(),
-            dwarf: OnceLock::new(),
             attached: Mutex::default(),
         };
         if let Some(damage) = &binary.headers.damage {

@@ -134,16 +134,6 @@ impl Binary {
         &self.function_table().symbols
     }
 
-    /// The functions of the dynamic symbol table alone, which takes no debug file.
-    pub fn exported(&self) -> &[FunctionSymbol] {
-        let read = || {
-            let mut found = Found::default();
-            self.read_symbols(elf::SHT_DYNSYM, Wanted::Code, &mut found);
-            Table::new(found.typed)
-        };
-        &self.exported.get_or_init(read).symbols
-    }
-
     /// The functions that start exactly here.
     pub fn aliases_at(&self, address: u64) -> &[FunctionSymbol] {
         self.function_table().starting_at(address)
@@ -170,7 +160,7 @@ impl Binary {
         }
         // Where local symbols were stripped, another function may lie between.
         let has_locals = |binary: &Binary| binary.section_of_kind(elf::SHT_SYMTAB).is_some();
-        let is_whole = has_locals(self) || self.debug_file().is_some_and(|file| has_locals(file));
+        let is_whole = has_locals(self) || self.debug_file().is_some_and(has_locals);
         let sections = self.headers.sections.iter();
         let mut code = sections.filter(|s| s.has_flag(elf::SHF_EXECINSTR));
         start == address

@@ -180,7 +180,8 @@ fn the_guest_runs_after_a_panic() {
 
 #[test]
 fn a_failed_greeting_says_why_and_resumes() {
-    let cases: [(fn(&str) -> Option<&str>, _); 3] = [
+    type Reply = fn(&str) -> Option<&str>;
+    let cases: [(Reply, _); 3] = [
         (
             |it| (it == "qfThreadInfo").then_some("m01;M0,1:00"),
             "a malformed list of vCPUs",

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Component, Path, PathBuf};
 
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
@@ -80,9 +81,24 @@ fn frame(binary: &Binary, raw: &str, place: Option<&CodeInfo>) -> SourceFrame {
     let place = place.filter(|place| !place.file.is_empty());
     SourceFrame {
         name: source_name(binary, raw).into(),
-        file: place.map(|place| place.to_path().to_string_lossy().into()),
+        file: place.map(|place| tidy(&place.to_path())),
         line: place.and_then(|place| place.line).filter(|&line| line != 0),
     }
+}
+
+/// From `./misc/../posix/usleep.c` to `posix/usleep.c`.
+fn tidy(path: &Path) -> String {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() => {
+                tidy.pop();
+            }
+            part => tidy.push(part),
+        }
+    }
+    tidy.to_string_lossy().into()
 }
 
 /// blazesym unwraps in places where corrupt input can reach.
@@ -94,4 +110,16 @@ fn guarded<T>(binary: &Binary, work: impl FnOnce() -> blazesym::Result<T>) -> Op
         binary.warn(PART, "it is corrupt");
     }
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn paths_lose_their_detours() {
+        let paths = ["./misc/../posix/a.c", "../../a.c", "/src/./b/../a.c"];
+        assert_eq!(
+            paths.map(|path| super::tidy(path.as_ref())),
+            ["posix/a.c", "../../a.c", "/src/a.c"]
+        );
+    }
 }

@@ -68,7 +68,6 @@ fn names_that_dwz_moved_are_found() {
         readelf --debug-dump=info whole | grep 'abstract_origin.*alt 0x'",
     );
     assert_eq!(frames_at_spot(&shop, "whole"), AT_SPOT);
-    assert!(shop.open("whole").dwarf().unwrap().sup().is_some());
 
     shop.run("rm shared.debug");
     let frames = frames_at_spot(&shop, "twin");

@@ -31,6 +31,38 @@ fn any_layout_and_encoding_gives_the_same_frames() {
 }
 
 #[test]
+fn lines_agree_with_addr2line_in_heavily_inlined_code() {
+    let shop = Workshop::new();
+    shop.write(
+        "prog.cc",
+        "#include <map>
+        int main(int n, char **) { std::map<int, int> m; while (n--) m[n]++; return m.size(); }",
+    );
+    shop.run("g++ -O2 -g -gdwarf-4 prog.cc -o prog");
+    let prog = shop.open("prog");
+    let main = prog.function_at(shop.address("prog", "main")).unwrap();
+    let addresses = main.address..main.address + main.size;
+    let list: String = addresses.clone().map(|it| format!(" {it:x}")).collect();
+    let theirs = shop.run(&format!("addr2line -isa -e prog {list}"));
+    let theirs = theirs.lines().filter_map(|line| line.split(' ').next());
+    let theirs: Vec<_> = theirs.filter(|line| !line.starts_with("0x")).collect();
+
+    let mut symbolizer = Symbolizer::new(shop.notices.clone());
+    let offsets = addresses.map(|it| prog.address_to_offset(it).unwrap());
+    let ours = offsets
+        .flat_map(|it| symbolizer.frames(&prog, it))
+        .map(|frame| {
+            format!(
+                "{}:{}",
+                frame.file.unwrap().rsplit('/').next().unwrap(),
+                frame.line.unwrap()
+            )
+        });
+    assert!(theirs.len() as u64 > 2 * main.size);
+    assert_eq!(ours.collect::<Vec<_>>(), theirs);
+}
+
+#[test]
 fn a_probed_entry_is_the_innermost_frame() {
     let shop = Workshop::new();
     shop.run(
@@ -69,7 +101,7 @@ fn of_aliases_the_public_or_the_probed_one() {
     let (lib, start) = (shop.open("lib.so"), shop.address("lib.so", "np"));
     assert_eq!(shop.frames(&lib, start + 1), "napping");
 
-    let doze = lib.exported().iter().find(|s| &*s.name == "doze").unwrap();
+    let doze = lib.functions().iter().find(|s| &*s.name == "doze").unwrap();
     assert_eq!(
         (doze.version.as_deref(), doze.is_default_version),
         (Some("V1"), false)
@@ -146,7 +178,11 @@ fn exported_names_survive_the_loss_of_section_headers() {
         let main = shop.address("prog", "main");
         assert_eq!(shop.frames(&bare, main + 1), "main");
         assert_eq!(bare.unwind_range(main + 1).unwrap().start, main);
-        assert_eq!(bare.exported().len(), whole.exported().len());
+        let mut exported = whole
+            .functions()
+            .iter()
+            .filter(|it| it.is_exported && it.size > 0);
+        assert!(exported.all(|it| bare.function_at(it.address).is_some()));
     }
 }
 
