@@ -82,7 +82,15 @@ impl<'a> Line<'a> {
                 .any(|end| self.name.ends_with(end));
         let underscores = self.name.len() - self.name.trim_start_matches('_').len();
         let is_local = self.kind.is_ascii_lowercase();
-        (is_mark, self.size.is_none(), is_local, underscores)
+        // A system call without arguments has one entry point for 32-bit and 64-bit callers.
+        let is_32_bit = self.name.starts_with("__ia32_");
+        (
+            is_mark,
+            is_32_bit,
+            self.size.is_none(),
+            is_local,
+            underscores,
+        )
     }
 
     /// How far it reaches, given where the next symbol is and whether that is of the same module.
@@ -169,6 +177,8 @@ mod tests {
 1000 t __do_start
 1000 T start
 1100 t work.isra.0.cold
+1180 T __ia32_sys_pause
+1180 T __x64_sys_pause
 1200 0010 T sized
 1300 T _etext
 2000 D table
@@ -193,6 +203,7 @@ this line is junk
     fn names_are_public_and_plain() {
         assert_eq!(name_at(0x1004).unwrap(), "start+4 kernel");
         assert_eq!(name_at(0x1100).unwrap(), "work+0 kernel");
+        assert_eq!(name_at(0x1180).unwrap(), "__x64_sys_pause+0 kernel");
         assert_eq!(name_at(0x2008).unwrap(), "table+8 kernel");
         assert_eq!(name_at(0x93ff).unwrap(), "ring_last+767 net");
         assert_eq!(name_at(0xb03f).unwrap(), "bpf_prog_01_count+63 bpf");
