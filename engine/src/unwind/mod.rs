@@ -10,6 +10,8 @@ mod request;
 mod row;
 mod rule;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod walk;
 mod x86_64;
 

@@ -30,7 +30,7 @@ enum rule_kind {
 
 #define BLOCK_SIZE 2048
 #define BLOCK_ROWS 128
-#define CACHED_RULES 16384
+#define CACHE_BITS 14
 
 /* The rules of BLOCK_SIZE bytes of a file. A row is where its rule starts, above the rule. */
 struct block {
@@ -61,7 +61,7 @@ struct cached_rule {
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, CACHED_RULES);
+	__uint(max_entries, 1 << CACHE_BITS);
 	__type(key, u32);
 	__type(value, struct cached_rule);
 } stack_cache SEC(".maps");
@@ -147,7 +147,7 @@ TL_INLINE bool tl_find_rule(struct scratch *s)
 	struct unwind_state *u = &s->unwind;
 	u64 address = u->ip - 1 + u->interrupted;
 	u64 key = ((address << 1 | u->interrupted) ^ u->snapshot.generation) * STACK_HASH_FACTOR;
-	u32 slot = key >> 50;
+	u32 slot = key >> (64 - CACHE_BITS);
 	volatile struct cached_rule *cached = bpf_map_lookup_elem(&stack_cache, &slot);
 	u64 location, rule;
 

@@ -101,11 +101,11 @@ TL_INLINE void tl_send_range(struct scratch *s, u64 *range, u64 sp)
 	u->most_holes = MAX_SNAPSHOT / STACK_PAGE;
 	if (sp - task->sas_ss_sp < task->sas_ss_size) {
 		size = task->sas_ss_sp + task->sas_ss_size - sp;
-	} else if (u->snapshot.start_stack - sp < MAX_THREAD_STACK) {
-		size = u->snapshot.start_stack - sp + 8;
 	} else if (thread - sp < MAX_THREAD_STACK) {
 		/* The C libraries put a thread's own data just above its stack. */
 		size = thread - sp;
+	} else if (u->snapshot.start_stack - sp < MAX_THREAD_STACK) {
+		size = u->snapshot.start_stack - sp + 8;
 	} else {
 		size = MAX_UNKNOWN_SNAPSHOT;
 		u->most_holes = MAX_UNKNOWN_HOLES;

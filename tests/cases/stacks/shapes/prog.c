@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <ucontext.h>
 #include <unistd.h>
 #include "common.h"
 
@@ -39,6 +40,17 @@ FN void threaded(void) {
     pthread_join(thread, 0);
 }
 
+FN void in_coroutine(void) { target(); KEEP; }
+FN void coroutine(void) {
+    static char stack[1 << 16];
+    ucontext_t here, there;
+    getcontext(&there);
+    there.uc_stack = (stack_t){ .ss_sp = stack, .ss_size = sizeof stack };
+    there.uc_link = &here;
+    makecontext(&there, in_coroutine, 0);
+    swapcontext(&here, &there);
+}
+
 static inline __attribute__((always_inline)) void absorbed(void) { target(); KEEP; }
 FN void inlining(void) { absorbed(); KEEP; }
 
@@ -47,7 +59,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*play)(void); } scenes[] = {
         { "realigned", realigned }, { "vast", vast }, { "deep", deep }, { "signalled", signalled },
         { "on_other_stack", on_other_stack }, { "called_back", called_back },
-        { "threaded", threaded }, { "inlining", inlining },
+        { "threaded", threaded }, { "inlining", inlining }, { "coroutine", coroutine },
     };
     sigaltstack(&(stack_t){ .ss_sp = alternate, .ss_size = sizeof alternate }, 0);
     sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = on_signal }, 0);
