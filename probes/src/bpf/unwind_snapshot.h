@@ -164,18 +164,14 @@ TL_INLINE u64 tl_interrupted_sp(struct scratch *s, u64 sp)
 	return s->unwind.sp;
 }
 
-/* Returns a provisional id. */
-TL_API u64 tl_send_snapshot(struct scratch *s)
+/* Returns a provisional id. Inline, because calls may nest only eight deep. */
+TL_INLINE u64 tl_send_snapshot(struct scratch *s)
 {
-	struct snapshot *snapshot;
-	struct unwind_state *u;
+	struct unwind_state *u = &s->unwind;
+	struct snapshot *snapshot = &u->snapshot;
 	u64 ip, other_sp, size;
 	bool wake;
 
-	if (!s)
-		return LOST_STACK;
-	u = &s->unwind;
-	snapshot = &u->snapshot;
 	snapshot->start_stack = tl_walked_task()->mm->start_stack;
 	snapshot->ranges[1][0] = snapshot->ranges[1][1] = 0;
 	other_sp = tl_interrupted_sp(s, snapshot->regs[REG_SP]);
