@@ -8,6 +8,10 @@
  */
 #pragma once
 
+/* hit.h calls this, and has the map of scratches. */
+TL_API int tl_call_next(struct scratch *s);
+
+#include "hit.h"
 #include "calls_machine.h"
 #include "calls_table.h"
 
@@ -117,6 +121,7 @@ TL_API u64 tl_call_arrive(struct scratch *s)
 	u32 chain = 0, shelf;
 	u64 heading;
 
+	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
 	call = tl_call_find(s);
@@ -156,6 +161,7 @@ TL_API u64 tl_call_jump(struct scratch *s)
 {
 	struct call *call;
 
+	s = tl_as_map_value(s);
 	if (!s || !tl_jump_is_taken(s))
 		return 0;
 	call = tl_call_find(s);
@@ -203,9 +209,13 @@ TL_INLINE void tl_call_restore(struct scratch *s)
 /* Ends the keyed call, and makes it the event. Returns whether it could. */
 TL_API u64 tl_call_end(struct scratch *s)
 {
-	struct call *call = s ? tl_call_lookup(s) : 0;
+	struct call *call;
 	struct hook *hook;
 
+	s = tl_as_map_value(s);
+	if (!s)
+		return 0;
+	call = tl_call_lookup(s);
 	if (!call || call->return_address != s->calls.return_address)
 		return 0;
 	s->calls.call = *call;
@@ -247,6 +257,7 @@ TL_API u64 tl_call_enter_wrapped(struct scratch *s)
 {
 	struct task_struct___trampolines *task = (void *)bpf_get_current_task();
 
+	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
 	tl_call_locate(s, false);

@@ -23,7 +23,7 @@ struct {
 
 /* A process that has entered a probed call, or descends from one. */
 struct caller {
-	u32 parent, youngest_child, older_sibling, padding;
+	u32 parent, youngest_child, older_sibling, visible_pid;
 	u64 born, forked;
 };
 
@@ -33,6 +33,17 @@ struct {
 	__type(key, u32);
 	__type(value, struct caller);
 } callers SEC(".maps");
+
+/* The same scratch as a map's value: Linux 6.1 takes keys and values from no other memory. */
+TL_INLINE struct scratch *tl_as_map_value(struct scratch *s)
+{
+	u32 index;
+
+	if (!s)
+		return 0;
+	index = s->claim;
+	return bpf_map_lookup_elem(&scratches, &index);
+}
 
 struct task_struct___calls {
 	int pid, tgid;
@@ -53,6 +64,7 @@ int tl_calls_on_fork(struct bpf_raw_tracepoint_args *ctx)
 		bpf_map_delete_elem(&callers, &process);
 		return 0;
 	}
+	child.visible_pid = tl_visible_tid((u64)task);
 	child.born = bpf_ktime_get_ns();
 	child.older_sibling = parent->youngest_child;
 	bpf_map_update_elem(&callers, &process, &child, BPF_ANY);
@@ -73,7 +85,9 @@ TL_INLINE void tl_note_caller(struct scratch *s)
 TL_API u64 tl_call_inherited(struct scratch *s, u64 copy)
 {
 	struct call_key key;
+	u32 visible_pid = 0;
 
+	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
 	key = s->calls.key;
@@ -83,13 +97,15 @@ TL_API u64 tl_call_inherited(struct scratch *s, u64 copy)
 
 		if (!caller || !caller->parent)
 			break;
+		if (!i)
+			visible_pid = caller->visible_pid;
 		key.process = caller->parent;
 		call = bpf_map_lookup_elem(&calls, &key);
 		if (!call || call->entered >= caller->born)
 			continue;
 		if (copy) {
 			s->calls.call = *call;
-			s->calls.call.visible_pid = tl_pid();
+			s->calls.call.visible_pid = visible_pid;
 			/* The ancestor may have returned meanwhile, and its memory been reused. */
 			if (*(volatile u64 *)&call->entered >= caller->born)
 				break;
@@ -106,6 +122,7 @@ TL_API u64 tl_call_bequeath(struct scratch *s)
 	struct call_key key;
 	struct caller *caller;
 
+	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
 	key = s->calls.key;
@@ -118,6 +135,7 @@ TL_API u64 tl_call_bequeath(struct scratch *s)
 		if (!caller || caller->born <= s->calls.call.entered ||
 		    caller->parent != s->calls.key.process)
 			break;
+		s->calls.call.visible_pid = caller->visible_pid;
 		bpf_map_update_elem(&calls, &key, &s->calls.call, BPF_NOEXIST);
 		key.process = caller->older_sibling;
 	}
@@ -142,6 +160,7 @@ TL_API u64 tl_call_select(struct scratch *s)
 	struct call *call;
 	bool on_top;
 
+	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
 	s->calls.key.shelf = 0;
@@ -164,13 +183,11 @@ TL_INLINE struct call *tl_call_find(struct scratch *s)
 	return tl_call_select(s) ? bpf_map_lookup_elem(&calls, &s->calls.key) : 0;
 }
 
-/* Drops the keyed call. */
-TL_API u64 tl_call_forget(struct scratch *s)
+/* Drops the keyed call. Inline, because older kernels allow only 8 frames. */
+TL_INLINE u64 tl_call_forget(struct scratch *s)
 {
 	struct call *call;
 
-	if (!s)
-		return 0;
 	if (!tl_call_inherited(s, 0))
 		return bpf_map_delete_elem(&calls, &s->calls.key);
 	/* An empty record keeps it from being inherited again. */
@@ -185,6 +202,7 @@ TL_API u64 tl_call_vacate(struct scratch *s)
 {
 	struct call *call;
 
+	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
 	s->calls.key.shelf = 0;

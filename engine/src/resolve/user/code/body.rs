@@ -26,7 +26,7 @@ pub(in crate::resolve::user) struct Body {
     pub exits: Vec<Exit>,
     /// It has jump tables, so `targets` is not all.
     pub has_tables: bool,
-    /// Some of it could not be decoded.
+    /// Some of it could not be decoded or followed.
     pub is_partial: bool,
 }
 
@@ -202,6 +202,13 @@ impl Walk<'_> {
                 Flow::Return => self.leave(instruction, Jump::Always, Destination::Caller),
                 Flow::Branch(target, jump) => {
                     self.branch(instruction, target, jump, entry, &region)
+                }
+                // A retpoline: it jumps by calling into itself and returning elsewhere.
+                Flow::Call(Some(to))
+                    if region.as_ref().is_some_and(|r| r.start < to && to < r.end) =>
+                {
+                    self.body.is_partial = true;
+                    self.add_hidden_code(&region, &instruction);
                 }
                 Flow::Call(_) | Flow::Indirect(_) => self.add_hidden_code(&region, &instruction),
                 Flow::Next | Flow::Stop => {}

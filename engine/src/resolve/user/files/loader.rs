@@ -177,8 +177,8 @@ impl Loader {
             .collect()
     }
 
-    /// The libraries of the first place that has any.
-    pub fn search(&self, wanted: Wanted, chain: &[Arc<Binary>]) -> Vec<Arc<Binary>> {
+    /// The folders that are searched before the system's.
+    pub fn own_folders(&self, chain: &[Arc<Binary>]) -> Vec<PathBuf> {
         let runpath = chain
             .first()
             .and_then(|file| Some((file.dynamic().runpath.as_ref()?, file)));
@@ -208,7 +208,11 @@ impl Loader {
                 .into_iter()
                 .flat_map(|(list, file)| expand(list, Some(file))),
         );
+        folders
+    }
 
+    /// The libraries of the first place that has any.
+    pub fn search(&self, wanted: Wanted, chain: &[Arc<Binary>]) -> Vec<Arc<Binary>> {
         let first_in = |folders: &[PathBuf]| {
             let mut found = folders
                 .iter()
@@ -216,7 +220,7 @@ impl Loader {
             found.find(|found| !found.is_empty())
         };
         let cached = || Some(self.open_libraries(self.cached(wanted))).filter(|f| !f.is_empty());
-        let found = first_in(&folders).or_else(cached);
+        let found = first_in(&self.own_folders(chain)).or_else(cached);
         found
             .or_else(|| first_in(&default_folders()))
             .unwrap_or_default()

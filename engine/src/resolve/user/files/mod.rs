@@ -137,7 +137,8 @@ impl Files {
         self.openers().next().is_some()
     }
 
-    /// Libraries that the target's files name in their constants, as they would for `dlopen`.
+    /// Libraries that the target's files name in their constants, as they would for `dlopen`, and
+    /// those on the program's own search path.
     pub fn plug_ins(&self) -> Vec<Arc<Binary>> {
         let mut found = Vec::new();
         for opener in self.openers() {
@@ -147,12 +148,21 @@ impl Files {
             });
             let constants = constants.unwrap_or_default();
             let names = constants
-                .split(|&byte| byte == 0)
+                .split(|byte| !byte.is_ascii_graphic())
                 .filter_map(|s| str::from_utf8(s).ok());
             let names = names.filter(|name| name.ends_with(".so") || name.contains(".so."));
             for name in names.take(MOST_PLUG_INS) {
                 found.extend(self.loader.library(name, &self.chain(opener)));
             }
+        }
+        let loaded = self.loaded().unwrap_or_default();
+        if self.may_load_more() {
+            let folders = self.loader.own_folders(&loaded[..1]);
+            let any = Wanted::Like(&|name| name.contains(".so"));
+            let near = folders
+                .iter()
+                .flat_map(|folder| self.loader.search_folder(any, folder));
+            found.extend(near.take(MOST_PLUG_INS));
         }
         found.retain(|file| !self.is_loaded(file));
         distinct(found)
