@@ -37,6 +37,7 @@ pub(super) fn parse_builtin(text: &str, scope: &Scope) -> Result<(Option<String>
 /// What a declarator does to the type on its left.
 enum Derivation {
     Pointer,
+    Const,
     Array(Option<u64>),
     Function(Vec<(Option<String>, Type)>, bool),
 }
@@ -245,6 +246,7 @@ impl<'a> Parser<'a> {
         let ty = derivations.into_iter().fold(base, |inner, derivation| {
             Type::built(match derivation {
                 Derivation::Pointer => Node::Pointer(inner),
+                Derivation::Const => Node::Qualified("const", inner),
                 Derivation::Array(count) => Node::Array(inner, count),
                 Derivation::Function(parameters, variadic) => Node::Function(Prototype {
                     result: inner,
@@ -261,7 +263,7 @@ impl<'a> Parser<'a> {
         let mut derivations = Vec::new();
         while self.accept("*") || self.accept("&") {
             derivations.push(Derivation::Pointer);
-            self.accept("const");
+            derivations.extend(self.accept("const").then_some(Derivation::Const));
         }
         let (name, inner) = if self.peek(0) == "(" && self.peek(1) == "*" {
             self.position += 1;

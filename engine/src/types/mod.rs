@@ -8,6 +8,8 @@ mod model;
 mod scope;
 pub(crate) mod signature;
 mod spelling;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use btf::{kernel_scope, module_scope};
 pub(crate) use model::{Member, Prototype, Shape, Type};

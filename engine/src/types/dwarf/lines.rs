@@ -27,7 +27,7 @@ struct Statement {
     unit: Id,
     address: u64,
     column: ColumnType,
-    /// The statement before it has the same line and column, as within a macro.
+    /// It need not be a copy of its own: a macro's statements all have one line and column.
     repeats: bool,
 }
 
@@ -35,6 +35,8 @@ struct Statement {
 struct Nearest {
     line: u64,
     statements: Vec<Statement>,
+    /// Code of the very line that is not marked as a statement's start. GCC marks none in templates.
+    unmarked: Vec<Statement>,
 }
 
 impl DebugInfo {
@@ -47,6 +49,7 @@ impl DebugInfo {
         let mut nearest = Nearest {
             line: u32::MAX.into(),
             statements: Vec::new(),
+            unmarked: Vec::new(),
         };
         let mut files = BTreeMap::new();
         let units = reader.units().iter().filter(|it| it.home() == Home::Info);
@@ -63,6 +66,10 @@ impl DebugInfo {
         if files.is_empty() {
             let message = format!("the debug info of {name} has no source file '{source}'");
             return Err(Error::probe(message));
+        }
+        if nearest.line != u64::from(line) && !nearest.unmarked.is_empty() {
+            nearest.line = line.into();
+            nearest.statements = std::mem::take(&mut nearest.unmarked);
         }
         let addresses = reader.copies(&nearest, &files);
         if addresses.is_empty() {
@@ -105,23 +112,32 @@ impl Nearest {
     ) {
         let (unit, mut previous) = (root.unit.id, None);
         each_row(program, |row| {
-            let Some(line) = row.line().filter(|_| row.is_stmt()).map(u64::from) else {
+            let Some(line) = row
+                .line()
+                .map(u64::from)
+                .filter(|&it| row.is_stmt() || it == from)
+            else {
                 return;
             };
             let place = Some((row.file_index(), line, row.column()));
-            let repeats = std::mem::replace(&mut previous, place) == place;
+            let repeats = !row.is_stmt() || std::mem::replace(&mut previous, place) == place;
             if !(from..=self.line).contains(&line)
                 || !files.contains(&row.file_index())
                 || root.reader.unit_at(row.address()) != Some(unit)
             {
                 return;
             }
-            if line < self.line {
+            if line < self.line && row.is_stmt() {
                 self.line = line;
                 self.statements.clear();
             }
-            if self.statements.len() < MAX_STATEMENTS {
-                self.statements.push(Statement {
+            let list = if row.is_stmt() {
+                &mut self.statements
+            } else {
+                &mut self.unmarked
+            };
+            if list.len() < MAX_STATEMENTS {
+                list.push(Statement {
                     unit,
                     address: row.address(),
                     column: row.column(),
@@ -136,8 +152,12 @@ impl<'a> Reader<'a> {
     fn copies(&self, nearest: &Nearest, files: &BTreeMap<Id, FxHashSet<u64>>) -> Vec<LineAddress> {
         let mut by_function: BTreeMap<Option<Id>, Vec<&Statement>> = BTreeMap::new();
         for statement in nearest.statements.iter().take_while(|_| self.has_time()) {
-            let function = self.holder(statement, nearest.line, &files[&statement.unit]);
-            by_function.entry(function).or_default().push(statement);
+            let holder = self.holder(statement, nearest.line, &files[&statement.unit]);
+            // Code that was mixed into another function's does not start a further copy.
+            if !statement.repeats || holder.is_none_or(|(_, has_line)| has_line) {
+                let function = holder.map(|(id, _)| id);
+                by_function.entry(function).or_default().push(statement);
+            }
         }
         let mut addresses = Vec::new();
         for (function, mut statements) in by_function {
@@ -167,8 +187,14 @@ impl<'a> Reader<'a> {
     }
 
     /// The function or inlined copy whose source has the line. It need not be the innermost one,
-    /// since a statement can begin with the code of a function that it calls.
-    fn holder(&self, statement: &Statement, line: u64, files: &FxHashSet<u64>) -> Option<Id> {
+    /// since a statement can begin with the code of a function that it calls. Also gives whether
+    /// any had it.
+    fn holder(
+        &self,
+        statement: &Statement,
+        line: u64,
+        files: &FxHashSet<u64>,
+    ) -> Option<(Id, bool)> {
         let outline = self.outline(statement.unit)?;
         let function = outline.functions_at(statement.address).next()?;
         let nesting = self.nesting(&outline, function, statement.address);
@@ -188,7 +214,9 @@ impl<'a> Reader<'a> {
                 id,
             )
         });
-        ranked.max_by_key(|&(rank, _)| rank).map(|(_, id)| id)
+        ranked
+            .max_by_key(|&(rank, _)| rank)
+            .map(|(rank, id)| (id, rank.is_some()))
     }
 }
 

@@ -3,6 +3,8 @@
 mod aarch64;
 mod convention;
 mod go;
+#[cfg(test)]
+pub(super) mod tests;
 mod user;
 mod x86_64;
 

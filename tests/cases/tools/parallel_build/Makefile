@@ -3,5 +3,5 @@ objects = $(addsuffix .o,$(addprefix part,1 2 3 4 5 6 7 8))
 parts.a: $(objects)
 	ar rcs $@ $^
 
-%.o: part.c
+$(objects): %.o: part.c
 	cc -pipe -c -DNAME=$* $< -o $@
