@@ -53,9 +53,10 @@ unsafe extern "C" fn tracelua_global(
     global: *const c_char,
     result: Option<&mut *mut c_char>,
 ) -> c_int {
-    // SAFETY: it is a C string or null.
     give(embedded, result, |tracer| {
-        Ok(to_json(tracer.global(unsafe { name(global) }?)?))
+        // SAFETY: it is a C string or null.
+        let global = unsafe { name(global) }?;
+        Ok(to_json(tracer.global(global)?))
     })
 }
 
