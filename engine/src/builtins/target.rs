@@ -68,6 +68,9 @@ fn compile_in_target(cg: &mut Codegen, arguments: &[Value]) -> Compiled<Vec<Valu
     if Host::of(cg.lua()).target.is_none() {
         return Ok(vec![Value::boolean(true)]);
     }
-    let is_member = cg.call("tl_ask_in_target", &[Argument::Scratch, Argument::Value(id)]);
+    let is_member = cg.call(
+        "tl_ask_in_target",
+        &[Argument::Scratch, Argument::Value(id)],
+    );
     Ok(vec![Value::Boolean(is_member)])
 }

@@ -18,6 +18,22 @@ const KERNEL_PROPER: &str = "vmlinux";
 /// Up to so many functions, a kretprobe each is better than kprobe_multi, which can wait for only
 /// a few calls of each at once.
 const FEW: usize = 16;
+/// A wildcard leaves out the functions that run probes: a probe on one can hang the kernel.
+const PROBE_MACHINERY: [&str; 13] = [
+    "*kprobe*",
+    "*kretprobe*",
+    "*fprobe*",
+    "*rethook*",
+    "*ftrace*",
+    "*bpf_prog_enter*",
+    "*bpf_prog_exit*",
+    "*bpf_tramp*",
+    "trace_call_bpf",
+    "*rcu_read_*lock*",
+    "migrate_*able",
+    "preempt_count_*",
+    "*rcu_is_watching*",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Symbol<'a> {
@@ -231,6 +247,11 @@ impl Resolver {
 
     /// Leaves out what ftrace may not touch, as kprobes may not either.
     pub(super) fn keep_traceable(&self, symbols: &mut Vec<Symbol>) {
+        symbols.retain(|symbol| {
+            !PROBE_MACHINERY
+                .iter()
+                .any(|pattern| matches(pattern, symbol.name))
+        });
         let listing = self
             .tracefs()
             .ok()
