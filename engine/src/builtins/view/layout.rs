@@ -49,8 +49,10 @@ struct Fields {
     by_name: FxHashMap<Vec<u8>, usize>,
 }
 
+type ByIdentity = FxHashMap<(usize, u64), (Type, Rc<Layout>)>;
+
 #[derive(Default)]
-pub(super) struct Layouts(RefCell<FxHashMap<(usize, u64), (Type, Rc<Layout>)>>);
+pub(super) struct Layouts(RefCell<ByIdentity>);
 
 impl Layouts {
     pub fn of(&self, ty: &Type) -> Rc<Layout> {

@@ -19,13 +19,14 @@ use crate::{Error, Result};
 const MOST_NAMES: usize = 1 << 16;
 
 type Lookup = fn(&Scope, &str) -> Result<Type>;
+/// By the address of the function, which is held, and the text.
+type Found = FxHashMap<(usize, String), (Option<Arc<Function>>, Rc<Layout>)>;
 
 #[derive(Default)]
 struct Names {
     target: OnceCell<Option<Scope>>,
     kernel: OnceCell<Result<Scope>>,
-    /// By the address of the function, which is held, and the text.
-    found: RefCell<FxHashMap<(usize, String), (Option<Arc<Function>>, Rc<Layout>)>>,
+    found: RefCell<Found>,
     enums: RefCell<FxHashMap<Vec<(String, i64)>, Table>>,
 }
 

@@ -48,6 +48,9 @@ impl Id {
     }
 }
 
+/// A name, within one unit or anywhere.
+type TypeQuery = (Option<Id>, Namespace, String);
+
 /// What has been learnt of one file.
 #[derive(Default)]
 pub(super) struct Cache {
@@ -57,7 +60,7 @@ pub(super) struct Cache {
     pub outlines: Mutex<FxHashMap<Id, Arc<Outline>>>,
     pub string_bases: OnceLock<Vec<(usize, Id)>>,
     pub links_units: OnceLock<bool>,
-    pub types: Mutex<FxHashMap<(Option<Id>, Namespace, String), Option<Id>>>,
+    pub types: Mutex<FxHashMap<TypeQuery, Option<Id>>>,
 }
 
 #[derive(Default)]

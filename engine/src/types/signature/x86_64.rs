@@ -55,7 +55,10 @@ enum Word {
 fn classify(ty: &Type) -> Option<[Word; 2]> {
     match ty.definition() {
         Node::Void => return Some([Word::Padding; 2]),
-        Node::Float { kind, .. } if kind == FloatKind::Vector => {
+        Node::Float {
+            kind: FloatKind::Vector,
+            ..
+        } => {
             return Some([Word::Float, Word::Padding]);
         }
         Node::Float {
