@@ -34,13 +34,17 @@ fn read_report(outcome: &Outcome) -> (Vec<u64>, Cost) {
     (values.collect(), cost)
 }
 
-/// Traces a workload that must give these results and no warning.
-fn trace(script: &str, workload: &str, size: u64, expected: &[u64]) -> Cost {
+fn run(script: &str, workload: &str, size: u64) -> Outcome {
     let script = format!("local size = {size} {script}{REPORT}");
     let command = format!("./prog {workload} {size}");
     let scratch = Scratch::of("stress/load");
     let outcome = scratch.tracelua(["-e", &script, "-c", &command]).run();
-    let outcome = outcome.assert_success();
+    outcome.assert_success()
+}
+
+/// Traces a workload that must give these results and no warning.
+fn trace(script: &str, workload: &str, size: u64, expected: &[u64]) -> Cost {
+    let outcome = run(script, workload, size);
     let (values, cost) = read_report(&outcome);
     assert!(
         values == expected && outcome.stderr.is_empty(),
@@ -70,8 +74,17 @@ fn processes(count: u64) -> Cost {
     trace(BY_STACK, "processes", count, &[count, count, 1])
 }
 
+/// So many busy threads can starve the tracer before it has given the kernel unwind rules. Every
+/// hit must be counted all the same, and each stack be whole or reported as lost.
 fn threads(count: u64) -> Cost {
-    trace(BY_STACK, "threads", count, &[count * 1000, count * 1000, 1])
+    let outcome = run(BY_STACK, "threads", count);
+    let (values, cost) = read_report(&outcome);
+    let lost = pattern(r"(\d+) stacks? (were|was) lost").captures(&outcome.stderr);
+    let lost: u64 = lost.map_or(0, |found| found[1].parse().unwrap());
+    let [all, whole] = [values[0], values[1]];
+    assert_eq!([all, whole + lost], [count * 1000; 2], "{outcome}");
+    assert!(whole > 0, "{outcome}");
+    cost
 }
 
 fn keys(count: u64) -> Cost {
@@ -190,9 +203,10 @@ mod stress {
         [usual, tenfold]
     }
 
-    fn holds_no_more([usual, tenfold]: [Cost; 2]) {
-        assert!(tenfold.peak_kilobytes < usual.peak_kilobytes + 4096.0);
-        assert_eq!(tenfold.descriptor_slots, usual.descriptor_slots);
+    fn holds_no_more([short, long]: [Cost; 2]) {
+        let allowed = short.peak_kilobytes + 4096.0;
+        assert!(long.peak_kilobytes < allowed, "{short:?}, then {long:?}");
+        assert_eq!(long.descriptor_slots, short.descriptor_slots);
     }
 
     #[test]
@@ -210,7 +224,14 @@ mod stress {
     #[test]
     #[ignore = "make stress"]
     fn five_thousand_processes() {
-        holds_no_more(grows_with_the_work(processes, 500));
+        grows_with_the_work(processes, 500);
+    }
+
+    /// What a process held is kept for some seconds after its exit, so both runs must outlast that.
+    #[test]
+    #[ignore = "make stress"]
+    fn exited_processes_are_forgotten() {
+        holds_no_more([15_000, 40_000].map(processes));
     }
 
     #[test]
