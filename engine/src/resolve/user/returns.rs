@@ -38,12 +38,15 @@ struct Unit<'a> {
     tail_callers: Vec<usize>,
 }
 
+/// A function's entry, in some file.
+type Definition = (Rc<Code>, u64);
+
 struct Follower<'a> {
     hooks: &'a mut Hooks,
     library: &'a Library,
     units: Vec<Unit<'a>>,
     index: HashMap<Spot, usize>,
-    imports: HashMap<(u32, String), Vec<(Rc<Code>, u64)>>,
+    imports: HashMap<(u32, String), Vec<Definition>>,
     room: usize,
 }
 
@@ -235,7 +238,7 @@ impl<'a> Follower<'a> {
 
     /// Where the loader will send an import. With no target, only the file itself is searched,
     /// as hooks in a system library would slow down every process.
-    fn definitions(&mut self, code: &Rc<Code>, import: &Target) -> Vec<(Rc<Code>, u64)> {
+    fn definitions(&mut self, code: &Rc<Code>, import: &Target) -> Vec<Definition> {
         let implementations = |code: &Rc<Code>, resolver| {
             let found = code.implementations(resolver);
             let entries = found.entries.into_iter().filter(|_| !found.uses_vdso);

@@ -108,7 +108,8 @@ impl<'a> Search<'a> {
                 }
             }
             Some(file) if is_named(file) => {
-                if !self.add_in(spec, binary, self.reach())? {
+                let is_found = self.add_in(spec, binary, self.reach())?;
+                if !is_found {
                     return Err(self.unknown(spec, std::slice::from_ref(binary)));
                 }
             }

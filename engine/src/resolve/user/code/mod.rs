@@ -81,11 +81,14 @@ impl Instruction {
     }
 }
 
+/// Where a direct call or jump goes, and whether it is a call.
+type Transfer = (u64, bool);
+
 /// What differs between architectures.
 struct Architecture {
     decode: fn(&[u8], u64, &mut Known) -> Option<Instruction>,
-    /// Where these bytes would call or jump to, and whether they call, if they were an instruction.
-    transfer: fn(&[u8], u64) -> Option<(u64, bool)>,
+    /// What these bytes would do if they were an instruction.
+    transfer: fn(&[u8], u64) -> Option<Transfer>,
     alignment: usize,
     stack_pointer: u8,
     /// The stack pointer in DWARF, and how far below the frame's address it is at entry.
