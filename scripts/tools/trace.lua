@@ -39,13 +39,14 @@ local row = require("columns").new{
 local on_call, on_return = opts.kernel and kprobe or uprobe, opts.kernel and kretprobe or uretprobe
 
 on_call(opts.functions, { types = opts.types }, function(...)
-  local arguments = table.pack(...)
+  local strings = {}
   for _, i in ipairs(string_positions) do
-    if arguments[i] then arguments[i] = str(arguments[i]) or arguments[i] end
+    local address = select(i, ...)
+    strings[i] = address and str(address)
   end
   -- `false` stands for an argument that cannot be had.
-  for i = 1, arguments.n do arguments[i] = arguments[i] or false end
-  arguments.n = nil
+  local arguments = { ... }
+  for i = 1, select("#", ...) do arguments[i] = strings[i] or arguments[i] or false end
   row(tid(), comm(), "call", func(), nil, nil, arguments)
   if opts.stack then print(ustack()) end
 end)
