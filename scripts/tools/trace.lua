@@ -14,7 +14,7 @@ local opts = options.parse{
 
 local string_positions = {}
 for position in (opts.strings or ""):gmatch("[^,]+") do
-  if not position:find("^%s*[1-9]%d?%s*$") then options.fail("--strings takes positions such as 1,3") end
+  if not position:find("^%s*[1-8]%s*$") then options.fail("--strings takes positions from 1 to 8, such as 1,3") end
   string_positions[#string_positions + 1] = tonumber(position)
 end
 
@@ -39,11 +39,10 @@ local row = require("columns").new{
 local on_call, on_return = opts.kernel and kprobe or uprobe, opts.kernel and kretprobe or uretprobe
 
 on_call(opts.functions, { types = opts.types }, function(...)
-  local strings = {}
-  for _, i in ipairs(string_positions) do
-    local address = select(i, ...)
-    strings[i] = address and str(address)
-  end
+  -- By name, because the number of arguments may differ between the functions.
+  local a1, a2, a3, a4, a5, a6, a7, a8 = ...
+  local first, strings = { a1, a2, a3, a4, a5, a6, a7, a8 }, {}
+  for _, i in ipairs(string_positions) do strings[i] = first[i] and str(first[i]) end
   -- `false` stands for an argument that cannot be had.
   local arguments = { ... }
   for i = 1, select("#", ...) do arguments[i] = strings[i] or arguments[i] or false end

@@ -46,6 +46,7 @@ pub(crate) struct Store {
     /// The maps that the kernel has held, or that have dropped something.
     maps: RefCell<Vec<Rc<Map>>>,
     servers: RefCell<Vec<Server>>,
+    failed_saves: RefCell<Vec<String>>,
 }
 
 pub(crate) fn install(lua: &Lua, host: &Rc<Host>) -> mlua::Result<()> {
@@ -60,6 +61,7 @@ pub(crate) fn install(lua: &Lua, host: &Rc<Host>) -> mlua::Result<()> {
         tables: RefCell::default(),
         maps: RefCell::default(),
         servers: RefCell::default(),
+        failed_saves: RefCell::default(),
     }));
     crate::builtins::register_userdata(lua, aggregation::recognise);
     crate::builtins::register_userdata(lua, map::recognise);
@@ -140,7 +142,7 @@ impl Store {
                 match snapshot.save(path) {
                     Ok(()) => continue,
                     // The data is printed, so that a long run is not for nothing.
-                    Err(error) => self.host.notices.warn(error.to_string()),
+                    Err(error) => self.failed_saves.borrow_mut().push(error.to_string()),
                 }
             }
             if !snapshot.rows().is_empty() {
@@ -169,6 +171,7 @@ impl Store {
         aggregations
             .chain(maps)
             .chain(self.strings.loss())
+            .chain(self.failed_saves.borrow().clone())
             .collect()
     }
 
