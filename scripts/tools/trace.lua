@@ -38,14 +38,16 @@ local row = require("columns").new{
 
 local on_call, on_return = opts.kernel and kprobe or uprobe, opts.kernel and kretprobe or uretprobe
 
-on_call(opts.functions, { types = opts.types }, function(...)
-  -- By name, because the number of arguments may differ between the functions.
-  local a1, a2, a3, a4, a5, a6, a7, a8 = ...
+-- The kernel can follow named parameters where the functions differ in how many they have.
+on_call(opts.functions, { types = opts.types }, function(a1, a2, a3, a4, a5, a6, a7, a8, ...)
   local first, strings = { a1, a2, a3, a4, a5, a6, a7, a8 }, {}
   for _, i in ipairs(string_positions) do strings[i] = first[i] and str(first[i]) end
+  local given, arguments = { a1, a2, a3, a4, a5, a6, a7, a8, ... }, {}
   -- `false` stands for an argument that cannot be had.
-  local arguments = { ... }
-  for i = 1, select("#", ...) do arguments[i] = strings[i] or arguments[i] or false end
+  for _ in pairs(args()) do
+    local i = #arguments + 1
+    arguments[i] = strings[i] or given[i] or false
+  end
   row(tid(), comm(), "call", func(), nil, nil, arguments)
   if opts.stack then print(ustack()) end
 end)
