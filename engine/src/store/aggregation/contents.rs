@@ -28,12 +28,11 @@ struct Group {
 
 impl Keyed {
     pub fn new(kind: Kind, scale: Scale, max_keys: usize) -> Self {
-        let groups = FxHashMap::default();
         Self {
             kind,
             scale,
             max_keys,
-            groups,
+            groups: FxHashMap::default(),
         }
     }
 
