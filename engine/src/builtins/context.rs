@@ -84,10 +84,12 @@ pub(crate) const BUILTINS: &[Builtin] = &[
     builtin(
         ("nsecs", "fun(): integer"),
         "The time of the event in nanoseconds, on `CLOCK_MONOTONIC`. It is the same throughout one \
-         hit. Outside a probe's action it is the time now.",
+         hit. Outside a probe's action it is the time now, or in `on_end` when the run ended.",
         |lua, _| {
-            let at_event = Host::of(lua).event().map(|event| event.header.nsecs);
-            (at_event.unwrap_or_else(tracelua_probes::monotonic_nsecs) as i64).into_lua_multi(lua)
+            let host = Host::of(lua);
+            let at_event = host.event().map(|event| event.header.nsecs);
+            let fixed = at_event.or(host.stopped_at.get().copied());
+            (fixed.unwrap_or_else(tracelua_probes::monotonic_nsecs) as i64).into_lua_multi(lua)
         },
         |cg, _| {
             Ok(vec![Value::Integer(

@@ -39,7 +39,6 @@ pub(crate) struct Builtin {
 struct Registry {
     /// Holds each function, so that no other can get its address.
     by_identity: FxHashMap<*const c_void, (Function, Builtin)>,
-    in_order: Vec<Builtin>,
     recognisers: Vec<Recognise>,
 }
 
@@ -57,9 +56,10 @@ pub(crate) fn register(lua: &Lua, builtins: &[Builtin]) -> mlua::Result<()> {
             let function = lua.create_function(call)?;
             set_global(lua, builtin.doc.name, &function)?;
             let identity = function.to_pointer();
-            with_registry(lua, |all| all.by_identity.insert(identity, (function, *builtin)));
+            with_registry(lua, |all| {
+                all.by_identity.insert(identity, (function, *builtin))
+            });
         }
-        with_registry(lua, |all| all.in_order.push(*builtin));
     }
     Ok(())
 }
@@ -67,11 +67,6 @@ pub(crate) fn register(lua: &Lua, builtins: &[Builtin]) -> mlua::Result<()> {
 /// Has the compiler use an [`Object`] for the methods, indexing and assignment of a userdata.
 pub(crate) fn register_userdata(lua: &Lua, recognise: Recognise) {
     with_registry(lua, |all| all.recognisers.push(recognise));
-}
-
-/// The documentation of all that was registered, in order.
-pub(crate) fn entries(lua: &Lua) -> Vec<doc::Entry> {
-    with_registry(lua, |all| all.in_order.iter().map(|it| it.doc).collect())
 }
 
 /// The builtin that a function is, under whatever name.

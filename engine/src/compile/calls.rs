@@ -6,6 +6,7 @@ use super::path::{Closure, Path};
 use super::value::Values;
 use super::{Codegen, Compiled, Kinds, Stop, Value, inspect, library};
 use crate::builtins;
+use crate::doc::Topic;
 
 /// How deep calls are inlined. It bounds the compiler's own stack.
 const DEEPEST_CALL: usize = 24;
@@ -42,6 +43,7 @@ impl Codegen {
         let value = Value::Constant(mlua::Value::Function(function.clone()));
         if let Some(builtin) = builtins::identify(&self.lua, function) {
             let arguments = arguments.flatten();
+            self.tally.builtins += usize::from(builtin.doc.topic != Topic::Output);
             return self.attempt(&arguments, |cg| match builtin.compile {
                 Some(compile) => compile(cg, &arguments),
                 None => Err(Stop::NeedsLua(format!("it calls {}", builtin.doc.name))),
@@ -67,7 +69,12 @@ impl Codegen {
             .iter()
             .filter(|it| Rc::ptr_eq(it, &closure.prototype));
         let depth = self.inlined.len();
-        if depth == 0 || (active.count() < self.limits.recursion && depth < DEEPEST_CALL) {
+        // Under a branch that only Lua decides, recursion has no end that the compiler could see.
+        let most = self
+            .limits
+            .recursion
+            .min(if self.path.thread == 0 { usize::MAX } else { 1 });
+        if depth == 0 || (active.count() < most && depth < DEEPEST_CALL) {
             return self.run(closure, arguments);
         }
         let was_in_escaped = std::mem::replace(&mut self.in_escaped_function, true);

@@ -27,7 +27,7 @@ pub(crate) struct Codegen {
     pub(super) lua: Lua,
     functions: Rc<[Arc<hook::Function>]>,
     is_return: bool,
-    user_context: bool,
+
     placement: Placement,
     pub(super) limits: Limits,
     pub(super) world: World,
@@ -65,6 +65,8 @@ pub(super) struct Tally {
     pub doubts: usize,
     /// Calls of the runtime that cannot be dropped.
     pub calls: usize,
+    /// Calls of builtins other than for output.
+    pub builtins: usize,
     /// Steps that may raise an error.
     pub risks: usize,
 }
@@ -94,7 +96,7 @@ impl Codegen {
             lua: lua.clone(),
             functions: request.functions.into(),
             is_return: request.is_return,
-            user_context: request.user_context,
+
             placement: request.placement,
             limits,
             world,
@@ -125,11 +127,6 @@ impl Codegen {
 
     pub fn is_return(&self) -> bool {
         self.is_return
-    }
-
-    /// Whether the probe is in user code: a uprobe, uretprobe or usdt.
-    pub fn user_context(&self) -> bool {
-        self.user_context
     }
 
     /// Whether Lua has to run the action whatever it does: `where="lua"`.

@@ -159,10 +159,13 @@ impl Codegen {
 
     /// Like `integer`, but an object may stand for its address.
     pub fn address(&mut self, value: &Value) -> Compiled<Operand> {
-        let check =
-            |cg: &Self, it: &Value| cg.own_address(it).map_or_else(|| cg.check_integer(it), |_| Ok(()));
-        let convert =
-            |cg: &mut Self, it: &Value| Ok([cg.own_address(it).map_or_else(|| cg.floor(it), Ok)?]);
+        let check = |cg: &Self, it: &Value| {
+            cg.own_address(it)
+                .map_or_else(|| cg.check_integer(it), |_| Ok(()))
+        };
+        let convert = |cg: &mut Self, it: &Value| {
+            Ok([cg.own_address(it).map_or_else(|| cg.floor(it), Ok)?])
+        };
         Ok(self.convert(value, check, convert)?[0])
     }
 
@@ -207,8 +210,8 @@ impl Codegen {
         let check = |cg: &Self, value: &Value| {
             let why = match value {
                 Value::Stack(_) => return Ok(()),
-_ if cg.own_address(value).is_some() => return Ok(()),
-Value::Quotient(_) => "`/` gives a float, where `//` would stay in the kernel",
+                _ if cg.own_address(value).is_some() => return Ok(()),
+                Value::Quotient(_) => "`/` gives a float, where `//` would stay in the kernel",
                 Value::Opaque(_) => "",
                 _ if value.kinds() == Kinds::FLOAT => "it stores a float",
                 _ if value.kinds() == Kinds::OBJECT => "it stores an object",
@@ -224,7 +227,8 @@ Value::Quotient(_) => "`/` gives a float, where `//` would stay in the kernel",
                 Value::Boolean(slot) => (Tag::Boolean, Operand::Slot(slot)),
                 Value::Stack(slot) => (Tag::Stack, Operand::Slot(slot)),
                 _ if value.kinds() == Kinds::STRING => (Tag::String, cg.id_of_string(value)),
-                _ => match value.as_integer().or_else(|| cg.own_address(value)) { Some(integer) => (Tag::Integer, integer),
+                _ => match value.as_integer().or_else(|| cg.own_address(value)) {
+                    Some(integer) => (Tag::Integer, integer),
                     None => (Tag::Nil, Operand::Const(0)),
                 },
             };

@@ -135,11 +135,6 @@ impl Codegen {
         self.bounded(present, 0, 1)
     }
 
-    /// Adds one to `s->event.effects_done`. Doing that in your own C function is cheaper.
-    pub fn count_effect(&mut self) {
-        self.call("tl_count_effect", &[Argument::Scratch]);
-    }
-
     /// Goes on only if the condition holds. Otherwise Lua must be certain to raise an error at
     /// this step: the event is sent and the kernel stops.
     pub fn guard(&mut self, condition: Condition, left: Operand, right: Operand) -> Compiled<()> {

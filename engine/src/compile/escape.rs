@@ -119,11 +119,7 @@ impl Codegen {
     }
 
     fn escape_closure(&mut self, closure: &Rc<Closure>) {
-        let escaped = &mut self.path.escaped_closures;
-        if escaped.iter().any(|known| Rc::ptr_eq(known, closure)) {
-            return;
-        }
-        escaped.push(closure.clone());
+        self.path.note_escaped(closure);
         let mut upvalues = closure.upvalues.clone();
         for (upvalue, source) in upvalues.iter_mut().zip(&closure.prototype.upvalues) {
             if let Upvalue::Local(id) = *upvalue {
@@ -201,8 +197,15 @@ impl Codegen {
             .iter()
             .cloned()
             .map(Value::Closure);
-        let candidates: Vec<_> = local.chain(self.world.escaped_functions.clone()).collect();
+        let mut candidates: Vec<_> = local.chain(self.world.escaped_functions.clone()).collect();
         if !std::mem::replace(&mut self.in_escaped_function, true) {
+            let is_object = |value: &Value| matches!(value, Value::Object(_));
+            let has_objects = arguments
+                .list
+                .iter()
+                .flat_map(Value::alternatives)
+                .any(is_object);
+            candidates.retain(|it| has_objects || self.world.calls_builtins(it));
             for candidate in candidates.iter().take(self.limits.candidates) {
                 let side = self.side_path();
                 let main = std::mem::replace(&mut self.path, side);
@@ -238,7 +241,11 @@ impl Codegen {
                 ..Path::default()
             };
             let arguments = self.unknown_values(Kinds::ANY, &[], "unknown code calls it");
+            let builtins = self.tally.builtins;
             self.call_and_forget(&function, arguments);
+            if self.tally.builtins > builtins {
+                self.world.note_calls_builtins(&function);
+            }
         }
         let known = self.world.escaped.clone();
         let roots = self.world.roots.clone();

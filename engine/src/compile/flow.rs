@@ -100,6 +100,7 @@ impl Codegen {
     }
 
     fn successor(&mut self) -> Path {
+        self.tally.steps += 1 + self.path.weight();
         let block = self.graph.block(self.role());
         Path {
             block,

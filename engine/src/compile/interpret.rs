@@ -13,7 +13,7 @@ use super::value::Values;
 use super::{Codegen, Value};
 
 /// How often a loop that only Lua can end is followed without its capturing anything.
-const MOST_IDLE_TURNS: usize = 3;
+const MOST_IDLE_TURNS: usize = 1;
 
 /// One inlined call.
 pub(super) struct Activation<'a> {
@@ -81,7 +81,7 @@ impl Codegen {
             .collect();
         frame.registers.resize(prototype.registers, Value::NIL);
         let caller = std::mem::replace(&mut self.path.frame, frame);
-        let position = self.position.clone();
+        let (position, last_older) = (self.position.clone(), self.fresh_id());
         self.path.results = Values::default();
         self.inlined.push(prototype.clone());
         let mut activation = Activation {
@@ -112,6 +112,8 @@ impl Codegen {
         self.position = position;
         for path in &mut activation.returned {
             path.frame = caller.clone();
+            path.collect_garbage(last_older);
+            self.tally.steps += path.weight();
         }
         activation.returned
     }

@@ -171,6 +171,10 @@ impl Codegen {
     /// The state that stands for all of the paths. Where they differ, it has the value of the one
     /// that the kernel ran if they are exclusive, and else an opaque one.
     fn combine(&mut self, paths: &mut [Path], exclusive: bool) -> Path {
+        self.tally.steps += paths
+            .iter()
+            .map(|path| 2 + 4 * path.weight())
+            .sum::<usize>();
         self.reconcile(paths, exclusive);
         let mut merged = paths[0].clone();
         for path in &paths[1..] {
@@ -187,9 +191,7 @@ impl Codegen {
                 merged.tables.entry(id).or_insert_with(|| table.clone());
             }
             for closure in &path.escaped_closures {
-                if !(merged.escaped_closures.iter()).any(|known| Rc::ptr_eq(known, closure)) {
-                    merged.escaped_closures.push(closure.clone());
-                }
+                merged.note_escaped(closure);
             }
             if let (Some(rest), Some(other)) = (&mut merged.results.rest, &path.results.rest) {
                 rest.kinds = rest.kinds | other.kinds;

@@ -1,6 +1,6 @@
 //! The state of the action along one way through it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use tracelua_probes::code::Slot;
@@ -108,7 +108,68 @@ impl Path {
         self.thread == other.thread || self.decisions.iter().any(contradicts)
     }
 
+    /// What copying or merging it costs, in steps.
+    pub fn weight(&self) -> usize {
+        (self.cells.len() + self.tables.len() + self.facts.len()) / 16
+    }
+
+    /// Drops the cells and tables that a call made, after `last_older`, and left out of reach.
+    pub fn collect_garbage(&mut self, last_older: LocalId) {
+        let mut ids = self
+            .cells
+            .keys()
+            .next_back()
+            .into_iter()
+            .chain(self.tables.keys().next_back());
+        if ids.all(|&id| id <= last_older) {
+            return;
+        }
+        let mut pending: Vec<_> = self.results.list.iter().flat_map(references).collect();
+        pending.extend(self.escaped_closures.iter().flat_map(|it| it.cells()));
+        pending.extend(self.cells.range(..=last_older).map(|(id, _)| id));
+        pending.extend(self.tables.range(..=last_older).map(|(id, _)| id));
+        let mut reached = BTreeSet::new();
+        while let Some(id) = pending.pop() {
+            if reached.insert(id) {
+                let cell = self.cells.get(&id).map(|cell| &cell.value);
+                let fields = self
+                    .tables
+                    .get(&id)
+                    .into_iter()
+                    .flat_map(|it| it.fields.values());
+                pending.extend(fields.chain(cell).flat_map(references));
+            }
+        }
+        self.cells.retain(|id, _| reached.contains(id));
+        self.tables.retain(|id, _| reached.contains(id));
+    }
+
+    /// Keeps only the newest closure of each piece of code.
+    pub fn note_escaped(&mut self, closure: &Rc<Closure>) {
+        self.escaped_closures
+            .retain(|it| !Rc::ptr_eq(&it.prototype, &closure.prototype));
+        self.escaped_closures.push(closure.clone());
+    }
+
     pub fn table_mut(&mut self, id: LocalId) -> &mut LocalTable {
         Rc::make_mut(self.tables.entry(id).or_default())
+    }
+}
+
+impl Closure {
+    fn cells(&self) -> impl Iterator<Item = LocalId> {
+        self.upvalues.iter().filter_map(|upvalue| match *upvalue {
+            Upvalue::Local(id) => Some(id),
+            _ => None,
+        })
+    }
+}
+
+fn references(value: &Value) -> Vec<LocalId> {
+    match value {
+        Value::Table(id) => vec![*id],
+        Value::Closure(closure) => closure.cells().collect(),
+        Value::Choice(_) => value.alternatives().flat_map(references).collect(),
+        _ => Vec::new(),
     }
 }

@@ -124,6 +124,7 @@ const FULL: Limits = Limits {
 };
 
 const SHORT: Limits = Limits {
+    work: 30_000,
     counted_turns: 16,
     open_turns: 16,
     free_turns: 256,
@@ -132,6 +133,7 @@ const SHORT: Limits = Limits {
 };
 
 const MINIMAL: Limits = Limits {
+    work: 30_000,
     counted_turns: 2,
     open_turns: 2,
     free_turns: 8,
@@ -165,10 +167,10 @@ const MOST_OPERATIONS: usize = 4500;
 /// Compiles all live actions of probes, in the order given. Changes nothing that lasts.
 pub(crate) fn plan_all(lua: &Lua, requests: &[Request]) -> Vec<Result<Plan>> {
     let mut world = World::default();
+    let mut attempts = vec![&ATTEMPTS[..]; requests.len()];
     loop {
-        let plans = requests
-            .iter()
-            .map(|request| plan(lua, request, &mut world));
+        let requests = requests.iter().zip(&mut attempts);
+        let plans = requests.map(|(request, attempts)| plan(lua, request, attempts, &mut world));
         let plans = plans.collect();
         if !std::mem::take(&mut world.has_grown) {
             return plans;
@@ -182,12 +184,16 @@ pub(crate) fn commit<'a>(lua: &Lua, plans: impl IntoIterator<Item = &'a Plan>) -
     steps.try_for_each(|step| step(lua))
 }
 
-fn plan(lua: &Lua, request: &Request, world: &mut World) -> Result<Plan> {
-    for limits in ATTEMPTS {
-        let mut cg = Codegen::new(lua, request, limits, std::mem::take(world));
+/// An attempt that fails is dropped, so that later rounds do not repeat it.
+fn plan(lua: &Lua, request: &Request, attempts: &mut &[Limits], world: &mut World) -> Result<Plan> {
+    while let [limits, later @ ..] = *attempts {
+        let mut cg = Codegen::new(lua, request, *limits, std::mem::take(world));
         let plan = cg.compile(&request.action);
         *world = cg.world;
-        let Some(plan) = plan? else { continue };
+        let Some(plan) = plan? else {
+            *attempts = later;
+            continue;
+        };
         return match (&plan.kept_in_lua, request.placement) {
             (Some(reason), Placement::Kernel) => {
                 Err(Error::script(format!("where=\"kernel\", but {reason}")))
@@ -227,6 +233,9 @@ impl Codegen {
         }
         if let Some(error) = self.failure.take() {
             return Err(error);
+        }
+        if self.must_stop() {
+            return Ok(None);
         }
         let code = self.graph.lay_out();
         let code = (!self.must_stop()).then(|| tidy::tidy(code, &self.graph.slots));

@@ -29,6 +29,8 @@ pub(super) struct World {
     pub searched_tables: FxHashSet<usize>,
     /// What an opaque call may reach.
     pub escaped_functions: Vec<Value>,
+    /// The code of those that may capture, so that their arguments matter.
+    calling_builtins: FxHashSet<usize>,
     pub escaped_objects: Vec<Rc<dyn Object>>,
     /// Whether any operation on an opaque value may be a call.
     pub has_escaped_metamethods: bool,
@@ -85,6 +87,14 @@ impl World {
             || (self.escaped.contains(&address(table)) && self.blind_writes.reach(key))
     }
 
+    pub fn note_calls_builtins(&mut self, function: &Value) {
+        self.has_grown |= self.calling_builtins.insert(code_address(function));
+    }
+
+    pub fn calls_builtins(&self, function: &Value) -> bool {
+        self.calling_builtins.contains(&code_address(function))
+    }
+
     pub fn add_root(&mut self, variable: Variable) {
         if !self
             .roots
@@ -109,6 +119,15 @@ impl World {
 
 pub(super) fn address(table: &Table) -> usize {
     table.to_pointer() as usize
+}
+
+fn code_address(function: &Value) -> usize {
+    match function {
+        Value::Closure(closure) => Rc::as_ptr(&closure.prototype) as usize,
+        _ => function
+            .as_constant()
+            .map_or(0, |it| it.to_pointer() as usize),
+    }
 }
 
 fn read_closure(lua: &Lua, function: &Function) -> Option<Rc<Closure>> {

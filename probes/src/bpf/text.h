@@ -8,11 +8,6 @@
 /* The kind of a capture that Lua has no use for. */
 #define CAPTURE_TEMPORARY 0
 
-TL_API u64 tl_count_effect(struct scratch *s)
-{
-	return s ? s->event.effects_done++ : 0;
-}
-
 /* A string of this length, whose bytes are still to be written. */
 TL_API u64 tl_text_new(struct scratch *s, u64 length)
 {
