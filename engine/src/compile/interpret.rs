@@ -75,11 +75,15 @@ impl Codegen {
     /// Inlines a call. Each path that comes back has the results.
     pub(super) fn run(&mut self, closure: &Rc<Closure>, arguments: Values) -> Vec<Path> {
         let prototype = &closure.prototype;
-        let mut frame = Frame::default();
-        frame.registers = (0..prototype.parameters)
+        let mut registers: Vec<_> = (0..prototype.parameters)
             .map(|at| arguments.get(at))
             .collect();
-        frame.registers.resize(prototype.registers, Value::NIL);
+        registers.resize(prototype.registers, Value::NIL);
+        let captured = BTreeMap::new();
+        let frame = Frame {
+            registers,
+            captured,
+        };
         let caller = std::mem::replace(&mut self.path.frame, frame);
         let (position, last_older) = (self.position.clone(), self.fresh_id());
         self.path.results = Values::default();

@@ -81,8 +81,10 @@ fn exposure(path: &Path) -> usize {
     tables.count() + cells.sum::<usize>()
 }
 
+type FromSlot = fn(Slot) -> Value;
+
 /// The slot or constant of a value that one slot can hold, and what makes a value of that slot.
-fn scalar(value: &Value) -> Option<(Operand, fn(Slot) -> Value)> {
+fn scalar(value: &Value) -> Option<(Operand, FromSlot)> {
     use Operand::Const;
     Some(match *value {
         Value::Constant(mlua::Value::Integer(integer)) => (Const(integer), Value::Integer),

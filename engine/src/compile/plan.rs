@@ -13,14 +13,10 @@ use crate::{Error, ErrorKind, Result, hook};
 
 /// An action to compile.
 pub(crate) struct Request<'a> {
-    /// The declaration.
-    pub id: u32,
     pub action: mlua::Function,
     pub functions: &'a [Arc<hook::Function>],
     pub is_return: bool,
     pub placement: Placement,
-    /// Whether the probe is in user code: a uprobe, uretprobe or usdt.
-    pub user_context: bool,
 }
 
 /// The option `where=`.

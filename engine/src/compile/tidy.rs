@@ -79,7 +79,8 @@ fn drop_unused(ops: Body, slots: &SlotTable) -> Body {
             Op::Jump(to) | Op::Branch(.., to) if here.contains(&to) => continue,
             Op::Move(to, _) | Op::Compute(to, ..) if !is_read(to) => continue,
             Op::Call { ref mut result, .. } if result.is_some_and(|to| !is_read(to)) => {
-                if result.take().is_some_and(|to| slots.queries.contains(&to)) {
+                let unused = result.take();
+                if unused.is_some_and(|to| slots.queries.contains(&to)) {
                     continue;
                 }
             }

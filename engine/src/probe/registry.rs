@@ -206,12 +206,10 @@ impl Probes {
         probes.retain(|probe| probe.has_sites());
         let sites: Vec<_> = probes.iter().map(|probe| probe.sites.borrow()).collect();
         let requests = probes.iter().zip(&sites).map(|(probe, sites)| Request {
-            id: probe.id,
             action: probe.action.clone(),
             functions: &sites.functions,
             is_return: probe.declaration.is_return,
             placement: probe.placement.get(),
-            user_context: probe.declaration.search.is_some(),
         });
         let plans = compile::plan_all(lua, &requests.collect::<Vec<_>>());
         drop(sites);
