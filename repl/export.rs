@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tracelua_engine::{Output, Value};
+use tracelua_engine::{Output, Snapshot, Value};
 
 use crate::failure::Failure;
 
@@ -21,6 +21,7 @@ impl Export {
         if !ENDINGS.iter().any(|ending| name.ends_with(ending)) {
             return Ok(None);
         }
+        Snapshot::check_path(path)?;
         Ok(Some(Self {
             path: path.into(),
             is_written: false,

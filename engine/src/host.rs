@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use mlua::Lua;
-use tracelua_probes::Runtime;
+use tracelua_probes::{Runtime, features};
 
 use crate::binary::Binaries;
 use crate::error::Result;
@@ -86,7 +86,7 @@ impl Host {
             .target
             .as_ref()
             .is_some_and(|it| it.pid == std::process::id());
-        let runtime = Runtime::new(traces_itself)?;
+        let runtime = Runtime::new(traces_itself).map_err(features::blame)?;
         Ok(self.runtime.get_or_init(|| runtime).clone())
     }
 
