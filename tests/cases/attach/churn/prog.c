@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,12 +15,21 @@ static atomic_int finished;
 FN void target(void) { KEEP; }
 FN void other(void) { KEEP; }
 
+/* Each hit is also one page fault. */
+FN void fault(void)
+{
+    volatile char *page = mmap(0, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    *page = 1;
+}
+
 static long leg(long hits)
 {
     usleep(200);
     if (access("go", F_OK))
         return hits;
     target();
+    fault();
     return hits + 1;
 }
 
