@@ -29,7 +29,7 @@ local in_kernel = {
     "(select(2, swap($int, $int)))", "select('#', spread($any, $any))", "(numbers[$small] or 0)",
     "numbers[$small]", "(sizes[$text] or $int)", "($text:byte($small) or -1)",
     "($text:find($text, $small, true) or 0)", "(select(-1, $text:find($pattern)) or -1)",
-    "(p ~= 0 and read.i16(p + ($int & 7)) or 0)", "(read.u64(p) or 1)", "(state[$small] or 0)",
+    "(p ~= 0 and read.i16(p + (c & 7)) + $int or 0)", "(read.u64(p) or 1)", "(state[$small] or 0)",
     "(function(n) y = y + n return y end)($int)", "#{ $int, $int }", "({ $int, $int })[1 + (a & 1)]",
   },
   test = {
