@@ -93,6 +93,19 @@ impl Cfi {
         }
     }
 
+    /// The linker's index, if every search of it finds the entry that this one's does.
+    pub fn sound_linker_index(&self) -> Option<&Section> {
+        let header = self.linker_index()?;
+        let pointer = bytemuck::pod_read_unaligned::<i32>(&header.data[4..8]);
+        let section = header.address.wrapping_add_signed(4 + i64::from(pointer));
+        let table = Self::linker_table(header).iter();
+        let mut pairs = table.map(|pair| Self::linker_pair(header, pair));
+        let is_sound = section == self.section.address
+            && pairs.clone().is_sorted_by(|a, b| a[0] < b[0])
+            && pairs.all(|[_, entry]| entry >= section);
+        is_sound.then_some(header)
+    }
+
     pub fn entry_at(&self, address: u64) -> Option<Entry<'_>> {
         let entry = self.entry(self.count_up_to(address).checked_sub(1)?)?;
         entry.range.contains(&address).then_some(entry)

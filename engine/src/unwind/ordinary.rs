@@ -30,7 +30,7 @@ pub(super) fn suits(arch: Arch, rule: Rule, row: &Row) -> bool {
     let is_frame_record = (rule.offset, rule.return_depth, rule.fp_depth) == (16, 8, 16);
     let is_usual = match (rule.base, arch) {
         (Base::Fp, _) => is_frame_record,
-        (Base::Sp, Arch::X86_64) => rule.return_depth == 8,
+        (Base::Sp, Arch::X86_64) => rule.return_depth == 8 && rule.offset >= 8,
         (Base::Sp, Arch::Aarch64) => {
             rule.offset % 16 == 0 && (rule.return_depth != 0 || rule.fp_depth == 0)
         }
@@ -41,7 +41,7 @@ pub(super) fn suits(arch: Arch, rule: Rule, row: &Row) -> bool {
 
 impl Hopper {
     pub fn new(arch: Arch, eh_frame: &Cfi) -> Option<Self> {
-        let index = eh_frame.linker_index()?;
+        let index = eh_frame.sound_linker_index()?;
         let range =
             |it: &Section| Some(it.address..it.address.saturating_add(it.data.len() as u64));
         let sections = ExplicitModuleSectionInfo {
