@@ -1,4 +1,5 @@
 -- Every mechanism must print the same.
+local show = ...
 local entries, returns, timed = count{quiet = true}, count{quiet = true}, count{quiet = true}
 kprobe("vfs_write", function(_, _, size) entries:add(size) end)
 kretprobe("vfs_write", function(result, _, _, size)
