@@ -89,7 +89,8 @@ on_end(function()
       wrong[id] = ("%d errors and %d sent, expected %d errors"):format(stats.errors, stats.sent, errors[id])
     end
     if wrong[id] then
-      print(("seed %d, action %d (%s): %s\n%s"):format(seed, id, stats.where, wrong[id], sources[id]:match("{ n = b, c }\n(.*)")))
+      local body = sources[id]:match("{ n = b, c }\n(.*)")
+      printf("seed %d, action %d (%s): %s\n%s\n", seed, id, stats.where, wrong[id], body)
     else
       agreed = agreed + 1
     end

@@ -72,7 +72,8 @@ local in_lua = {
   statement = {
     "counter = counter + 1", "memo[$small] = $int", "handlers[2] = first_byte",
     "for i = 1, #tostring($small) do x = x + (p ~= 0 and read.u8(p + i) or 0) end",
-    "for k in pairs(memo) do y = y + k end", "do local n = a while n ~= 0 do n = n // 3 * (n > 0 and 1 or 0) x = x + 1 end end",
+    "for k in pairs(memo) do y = y + k end",
+    "do local n = a while n ~= 0 do n = n // 3 * (n > 0 and 1 or 0) x = x + 1 end end",
     "pcall(function() $block end)", "coroutine.wrap(function() x = x + (read.u8(p) or 0) end)()",
     "do local list = {} for i = 1, 1 + (a & 1) do list[#list + 1] = $int end table.sort(list) x = list[1] end",
   },
