@@ -47,7 +47,7 @@ fn check_trials(case: &Case) -> Vec<Trial> {
                 name += &format!("/{}", command.trim_start_matches("./").replace(' ', "_"));
             }
             let needs = [case.needs.clone(), check.needs.clone()].concat();
-            if left_to_the_host(case, &needs) {
+            if left_out(case, check, &needs) {
                 continue;
             }
             let (case, check, command) = (case.name.clone(), check.clone(), command.clone());
@@ -63,16 +63,16 @@ fn check_trials(case: &Case) -> Vec<Trial> {
     trials
 }
 
-/// Whether this guest was told to repeat only other topics of what the host runs.
-fn left_to_the_host(case: &Case, needs: &[String]) -> bool {
+/// Whether this guest was told to save time, and to repeat only some of what the host runs.
+fn left_out(case: &Case, check: &Check, needs: &[String]) -> bool {
     let Ok(topics) = std::env::var("TRACELUA_GUEST_TOPICS") else {
         return false;
     };
     let beyond_the_host = ["guest", "kprobes", "6.1", "6.12", "arm64", "aarch64"];
     let in_topic = |topic| case.name.starts_with(&format!("{topic}/"));
-    in_guest()
-        && !topics.split(' ').any(in_topic)
-        && !needs.iter().any(|need| beyond_the_host.contains(&&**need))
+    let is_wanted = topics.split(' ').any(in_topic)
+        || needs.iter().any(|need| beyond_the_host.contains(&&**need));
+    in_guest() && (case.slow || check.slow || !is_wanted)
 }
 
 /// What to give to `-c`, in each run of the check.

@@ -18,6 +18,8 @@ pub struct Case {
     pub build: Option<String>,
     #[serde(default)]
     pub needs: Vec<String>,
+    #[serde(default)]
+    pub slow: bool,
     #[serde(default, rename = "check")]
     pub checks: Vec<Check>,
 }
@@ -27,6 +29,7 @@ pub struct Case {
 pub struct Check {
     pub name: Option<String>,
     pub needs: Vec<String>,
+    pub slow: bool,
 
     pub flags: Vec<String>,
     pub lua: Option<String>,
