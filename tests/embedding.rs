@@ -61,6 +61,7 @@ fn the_examples_run() {
 }
 
 #[test]
+#[inline(never)]
 fn output_arrives_as_typed_values() {
     probed!(typed_target);
     let (mut tracer, outputs) = with_output(of_this_process());

@@ -132,8 +132,13 @@ impl Terminal {
     }
 
     fn leave(&mut self) {
+        self.leave_with_status(0);
+    }
+
+    fn leave_with_status(&mut self, status: i32) {
         self.press(CTRL_D);
-        assert!(self.tracer.wait().unwrap().success(), "{}", self.text());
+        let ended = self.tracer.wait().unwrap();
+        assert_eq!(ended.code(), Some(status), "{}", self.text());
     }
 }
 
@@ -275,7 +280,8 @@ fn ctrl_c_stops_a_flood_and_an_endless_loop_and_keeps_the_probes() {
     terminal.press(CTRL_C);
     terminal.expect(r"in uprobe.*interrupted\n(?s:.*)>\z");
     terminal.enter("1 + 1", "2");
-    terminal.leave();
+    // The action that was cut short counts as failed.
+    terminal.leave_with_status(1);
 }
 
 #[test]
