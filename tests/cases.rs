@@ -137,10 +137,12 @@ fn run(case: &str, check: &Check, command: Option<&str>) -> Result<(), String> {
 }
 
 fn invocation(scratch: &Scratch, check: &Check, command: Option<&str>) -> Command {
-    let lua = check.lua.as_ref().map(|lua| match lua.contains("show(") {
-        true => format!("{SHOW}{lua}"),
-        false => lua.clone(),
-    });
+    let lua = check.lua.as_ref().map(
+        |lua| match lua.contains("show(") || lua.contains("(show)") {
+            true => format!("{SHOW}{lua}"),
+            false => lua.clone(),
+        },
+    );
     if let Some(script) = &check.shell {
         let mut shell = scratch.command("bash");
         shell.args(["-e", "-o", "pipefail", "-c", script]);

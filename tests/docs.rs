@@ -33,7 +33,10 @@ fn shell(scratch: &Scratch, command: &str) -> String {
 }
 
 fn with_demo() -> Scratch {
-    Scratch::of("examples/lua")
+    let scratch = Scratch::of("examples/lua");
+    // The README runs it from where `make demo` puts it.
+    std::os::unix::fs::symlink(".", scratch.join("target")).unwrap();
+    scratch
 }
 
 /// In a sample, a number stands for any number, and `...` for any text.

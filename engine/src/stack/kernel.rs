@@ -33,8 +33,8 @@ const TRAMPOLINES: &[&str] = &[
     "return_to_handler",
     "bpf_trampoline_",
 ];
-/// Where patched entries end: after `bti c`, `mov x9, lr` and a `bl`.
-const AARCH64_ENTRY_SIZE: u64 = 12;
+/// Where the longest patched entry ends: after aarch64's `bti c`, `mov x9, lr` and `bl`.
+const PATCHED_ENTRY_SIZE: u64 = 12;
 /// The size of a definition in `bpf/unwind_state.h`.
 const MOST_FRAMES: usize = 256;
 
@@ -48,6 +48,41 @@ fn starts_with_any(frame: &Frame, prefixes: &[&str]) -> bool {
     prefixes
         .iter()
         .any(|prefix| frame.name().starts_with(prefix))
+}
+
+/// A program or a trampoline has no name once it is unloaded, or without `net.core.bpf_jit_kallsyms`.
+fn is_unnamed(frame: &Frame) -> bool {
+    frame.name().starts_with("kernel+")
+}
+
+/// A stack that does not start at the event's registers starts in the tracer's program.
+fn drop_own_top(frames: &mut Vec<Frame>, starts_at_registers: bool) {
+    let is_tracing = |frame: &Frame| frame.module() == "bpf" || starts_with_any(frame, TRACING);
+    let Some(first_real) = (frames.iter()).position(|it| !is_tracing(it) && !is_unnamed(it)) else {
+        return;
+    };
+    let own = match starts_at_registers {
+        true => frames[..first_real].iter().rposition(is_tracing),
+        false => first_real.checked_sub(1),
+    };
+    frames.drain(..own.map_or(0, |depth| depth + 1));
+}
+
+/// An fexit trampoline is called from its function's entry and calls the rest, which would show
+/// the function twice.
+fn drop_trampolines(frames: &mut Vec<Frame>) {
+    let mut depth = 0;
+    while let Some([body, between, entry]) = frames.get(depth..depth + 3) {
+        if (starts_with_any(between, TRAMPOLINES) || is_unnamed(between))
+            && !is_unnamed(entry)
+            && entry.name() == body.name()
+            && entry.offset() <= PATCHED_ENTRY_SIZE
+        {
+            frames.drain(depth + 1..depth + 3);
+        }
+        depth += 1;
+    }
+    frames.retain(|frame| !starts_with_any(frame, TRAMPOLINES));
 }
 
 impl KernelNamer {
@@ -70,25 +105,18 @@ impl KernelNamer {
             .map(|(depth, &address)| self.frame(address, depth == 0 && starts_at_registers))
             .collect();
         if trace.origin != ORIGIN_SAMPLE {
-            let is_tracing =
-                |frame: &Frame| frame.module() == "bpf" || starts_with_any(frame, TRACING);
-            // Programs have no names where `net.core.bpf_jit_kallsyms` is off.
-            let top = frames
-                .iter()
-                .take_while(|it| is_tracing(it) || it.name().contains('+'));
-            let own = top.enumerate().filter(|(_, it)| is_tracing(it)).last();
-            frames.drain(..own.map_or(0, |(depth, _)| depth + 1));
+            drop_own_top(&mut frames, starts_at_registers);
         }
         // At a function's entry its caller is not yet in the chain of frame pointers.
         if trace.link_register != 0
             && frames
                 .first()
-                .is_some_and(|top| top.offset() <= AARCH64_ENTRY_SIZE)
+                .is_some_and(|top| top.offset() <= PATCHED_ENTRY_SIZE)
             && trace.addresses.get(1) != Some(&trace.link_register)
         {
             frames.insert(1, self.frame(trace.link_register, false));
         }
-        frames.retain(|frame| !starts_with_any(frame, TRAMPOLINES));
+        drop_trampolines(&mut frames);
         match trace.addresses.len() < *self.depth.get_or_init(most_frames) {
             true => (frames, Ending::Complete),
             false => (frames, Ending::KernelLimit),
@@ -122,4 +150,41 @@ fn most_frames() -> usize {
     let setting = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_stack");
     let setting = setting.ok().and_then(|text| text.trim().parse().ok());
     setting.unwrap_or(127).min(MOST_FRAMES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Frames are written as `name@offset`.
+    fn after(edit: impl FnOnce(&mut Vec<Frame>), stack: &str) -> String {
+        let frame = |text: &str| {
+            let (name, offset) = text.split_once('@').unwrap_or((text, "99"));
+            Frame::from(Facts {
+                name: name.into(),
+                offset: offset.parse().ok(),
+                ..Facts::default()
+            })
+        };
+        let mut frames = stack.split(' ').map(frame).collect();
+        edit(&mut frames);
+        frames.iter().map(Frame::name).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn the_tracers_frames_go_even_without_names() {
+        let in_program = |stack| after(|frames| drop_own_top(frames, false), stack);
+        assert_eq!(in_program("bpf_prog_1 kernel+0x1 f g"), "f g");
+        assert_eq!(in_program("kernel+0x1 kernel+0x2"), "kernel+0x1 kernel+0x2");
+        let at_registers = |stack| after(|frames| drop_own_top(frames, true), stack);
+        assert_eq!(at_registers("kernel+0x1 g"), "kernel+0x1 g");
+    }
+
+    #[test]
+    fn a_function_whose_return_is_probed_shows_once() {
+        let cleaned = |stack| after(drop_trampolines, stack);
+        assert_eq!(cleaned("f g bpf_trampoline_1 g@5 h"), "f g h");
+        assert_eq!(cleaned("f g kernel+0x1 g@9 h"), "f g h");
+        assert_eq!(cleaned("g kretprobe_trampoline g h"), "g g h");
+    }
 }

@@ -7,6 +7,7 @@
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 use std::{io, thread};
 
 use super::{Batch, Site, is_confined, refused};
@@ -16,10 +17,13 @@ use crate::tracefs::{Definition, Kind, Tracefs};
 use crate::{Result, features};
 
 /// Each pass is only for the tasks that were born during the one before.
-const MAX_PASSES: usize = 8;
+const MAX_PASSES: usize = 32;
+/// A task that is being made inherits nothing from a new event, and is not listed until it is made.
+const TIME_TO_BE_BORN: Duration = Duration::from_millis(1);
 
 /// The fields are dropped in this order.
 struct Probed {
+    /// The first carries the program.
     events: Vec<OwnedFd>,
     definition: Definition,
 }
@@ -62,11 +66,10 @@ pub(super) fn attach(job: &mut Job, batch: &Batch, tracefs: &Tracefs) -> Result<
             .carry(job, tracefs, program.as_fd(), &sites)
             .map_err(fail)?;
         if refused.is_empty() {
-            match is_confined(job.scope) {
-                true => probed.follow(job, event, &action)?,
-                false => probed
-                    .events
-                    .push(event.open(perf::any_cpu()).map_err(fail)?),
+            if !(is_confined(job.scope) && probed.follow(job, event, &action)?) {
+                let everywhere = event.open(perf::any_cpu()).map_err(fail)?;
+                probed.events.truncate(1);
+                probed.events.push(everywhere);
             }
             job.attachment.keep(probed);
             break;
@@ -120,20 +123,25 @@ impl Probed {
         // would place no breakpoints if it were the target.
         // SAFETY: takes no pointer, and signal 0 is not sent.
         while tid != 0 && unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid, 0) } == 0 {
-            thread::sleep(std::time::Duration::from_micros(50));
+            thread::sleep(Duration::from_micros(50));
         }
         outcome
     }
 
     /// Gives each thread of the target an event. One that also inherited one just has two.
-    fn follow(&mut self, job: &Job, event: Event, action: &str) -> Result<()> {
+    /// Gives up, with false, on a target that makes threads faster than they can be given events.
+    fn follow(&mut self, job: &Job, event: Event, action: &str) -> Result<bool> {
         let event = job.inherited(event).bound_to_its_task();
-        let mut seen = HashSet::new();
+        let (mut seen, mut has_waited) = (HashSet::new(), false);
         for _ in 0..MAX_PASSES {
             let mut tids = job.threads()?;
             tids.retain(|&tid| seen.insert(tid));
             if tids.is_empty() {
-                break;
+                if has_waited {
+                    return Ok(true);
+                }
+                thread::sleep(TIME_TO_BE_BORN);
+                has_waited = true;
             }
             // The newest first, as they may exit soon, leaving children that are not listed.
             for tid in tids.into_iter().rev() {
@@ -142,6 +150,6 @@ impl Probed {
                     .extend(opened.map_err(|error| features::refusal(action, error))?);
             }
         }
-        Ok(())
+        Ok(false)
     }
 }
