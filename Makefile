@@ -42,9 +42,9 @@ lint:
 test-host: fixtures
 	cargo test $(CARGO_FLAGS) $(AS_ROOT) --no-fail-fast
 
-test-vm:
-	@tools/setup test
-	status=0; for guest in $(GUESTS); do tools/test-vm $$guest || status=1; done; exit $$status
+# Two at a time, since an x86-64 guest keeps only one processor busy.
+test-vm: fixtures
+	printf '%s\n' $(GUESTS) | xargs -P 2 -I GUEST bash -c 'set -o pipefail; tools/test-vm GUEST 2>&1 | sed -u "s/^/GUEST: /"'
 
 # Built ahead of the tests, so that the files are the user's and not root's.
 fixtures:

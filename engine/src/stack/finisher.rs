@@ -127,7 +127,9 @@ impl World for Copied<'_> {
     }
 
     fn original_return_address(&mut self, address: u64, frame: u64) -> u64 {
-        if address != self.job.snapshot.trampoline {
+        // The trampoline may lie above 48 bits, where signatures go.
+        let bare = |address| Arch::HOST.without_signature(address);
+        if bare(address) != bare(self.job.snapshot.trampoline) {
             return address;
         }
         let hijack = self.job.hijacks.iter().find(|[at, _]| *at == frame);

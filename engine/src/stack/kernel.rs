@@ -104,9 +104,14 @@ impl KernelNamer {
         let mut frames: Vec<_> = addresses
             .map(|(depth, &address)| self.frame(address, depth == 0 && starts_at_registers))
             .collect();
+        // aarch64 gives a tracepoint's place twice: as the start, and as the first return address.
+        if !starts_at_registers && matches!(trace.addresses[..], [a, b, ..] if a == b) {
+            frames.remove(0);
+        }
         if trace.origin != ORIGIN_SAMPLE {
             drop_own_top(&mut frames, starts_at_registers);
         }
+        drop_trampolines(&mut frames);
         // At a function's entry its caller is not yet in the chain of frame pointers.
         if trace.link_register != 0
             && frames
@@ -114,9 +119,14 @@ impl KernelNamer {
                 .is_some_and(|top| top.offset() <= PATCHED_ENTRY_SIZE)
             && trace.addresses.get(1) != Some(&trace.link_register)
         {
-            frames.insert(1, self.frame(trace.link_register, false));
+            // A trampoline whose caller is unknown stays, to show that a frame is hidden.
+            let exactly = self.frame(trace.link_register, true);
+            let caller = match starts_with_any(&exactly, TRAMPOLINES) {
+                true => exactly,
+                false => self.frame(trace.link_register, false),
+            };
+            frames.insert(1, caller);
         }
-        drop_trampolines(&mut frames);
         match trace.addresses.len() < *self.depth.get_or_init(most_frames) {
             true => (frames, Ending::Complete),
             false => (frames, Ending::KernelLimit),

@@ -182,6 +182,10 @@ impl Stacks {
         let Some((serial, mapping)) = mappings().find(|(_, it)| it.range.contains(&address)) else {
             return mappings().find_map(|(_, mapping)| variable_near(mapping, address));
         };
+        // A file's first segment is mapped over all of it, and nothing records that it is cut back.
+        if let Some(variable) = variable_near(mapping, address) {
+            return Some(variable);
+        }
         let location = lock(&self.shared.modules).locate((pid, serial), mapping, address)?;
         drop(processes);
         let role = Role {

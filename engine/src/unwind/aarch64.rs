@@ -25,6 +25,11 @@ pub(super) const CONVENTIONS: Conventions = Conventions {
     signal_context: 312,
     signal_registers: IN_ORDER,
     signal_ip: 32,
+    // nop or bti c; mov x0, x19
+    context_starts: &[
+        [0x1f, 0x20, 0x03, 0xd5, 0xe0, 0x03, 0x13],
+        [0x5f, 0x24, 0x03, 0xd5, 0xe0, 0x03, 0x13],
+    ],
     without_signature,
     decode,
 };

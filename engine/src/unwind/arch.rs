@@ -29,6 +29,8 @@ pub(super) struct Conventions {
     /// For each register in turn, its word among those.
     pub signal_registers: &'static [u8],
     pub signal_ip: u64,
+    /// How glibc's code may begin whose first byte `makecontext` makes a coroutine's return address.
+    pub context_starts: &'static [[u8; 7]],
     pub without_signature: fn(u64) -> u64,
     pub decode: fn(code: &[u8], address: u64) -> Option<Instruction>,
 }
@@ -38,6 +40,10 @@ impl Arch {
         true => Self::Aarch64,
         false => Self::X86_64,
     };
+
+    pub fn without_signature(self, address: u64) -> u64 {
+        (self.conventions().without_signature)(address)
+    }
 
     pub(super) fn conventions(self) -> &'static Conventions {
         match self {

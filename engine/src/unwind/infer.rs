@@ -11,10 +11,6 @@ const REACH: u64 = 2048;
 /// A loader's entry point has no tables, and makes its calls within this many bytes.
 const ENTRY_POINT_SIZE: u64 = 96;
 
-/// How x86-64 glibc's `__start_context` begins: mov %rbx,%rsp; mov (%rsp),%rdi. `makecontext`
-/// makes its first byte a coroutine's return address.
-const START_CONTEXT: &[u8] = b"\x48\x89\xdc\x48\x8b\x3c\x24";
-
 /// Go's runtime moves between stacks in these, behind the back of its tables.
 const GO_SWITCHES: &[&str] = &[
     "asmcgocall",
@@ -53,8 +49,11 @@ pub(super) fn is_signal_return(binary: &Binary, arch: Arch, ip: u64, interrupted
 
 /// For an address in a file that no table covers.
 pub(super) fn in_file(binary: &Binary, arch: Arch, address: u64, interrupted: bool) -> Rule {
-    let next = || binary.bytes_at(address.wrapping_add(1), START_CONTEXT.len());
-    if !interrupted && next().as_deref() == Some(START_CONTEXT) {
+    let comes_next = |code: &[u8; 7]| {
+        let next = binary.bytes_at(address.wrapping_add(1), code.len());
+        next.as_deref() == Some(code)
+    };
+    if !interrupted && arch.conventions().context_starts.iter().any(comes_next) {
         return Rule::stop(Ending::Complete);
     }
     let function = binary.function_at(address);

@@ -154,7 +154,7 @@ fn walk_in_full(mut at: Cursor, world: &mut impl World, mode: Mode, limit: Limit
 
 fn return_address(at: &Cursor, world: &mut impl World) -> u64 {
     let address = world.original_return_address(at.registers.ip, at.sp());
-    (at.arch.conventions().without_signature)(address)
+    at.arch.without_signature(address)
 }
 
 fn step_at(at: &Cursor, world: &mut impl World) -> Option<Arc<Step>> {

@@ -21,6 +21,8 @@ pub(super) const CONVENTIONS: Conventions = Conventions {
     signal_context: 40,
     signal_registers: &[13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7],
     signal_ip: 16,
+    // mov %rbx, %rsp; mov (%rsp), %rdi
+    context_starts: &[[0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24]],
     without_signature: |address| address,
     decode,
 };

@@ -117,7 +117,7 @@ TL_INLINE u32 tl_leave_frame(struct scratch *s)
 		return ENDING_UNREADABLE;
 	if (!ip)
 		return rule & RULE_INFERRED ? ENDING_NO_FRAME_POINTER : ENDING_COMPLETE;
-	if (ip == u->snapshot.trampoline)
+	if (ip == WITHOUT_SIGNATURE(u->snapshot.trampoline))
 		ip = WITHOUT_SIGNATURE(tl_hijacked_address(s, cfa));
 	if (rule & RULE_DOUBTFUL)
 		u->may_have_skipped = 1;
@@ -286,7 +286,7 @@ TL_API u64 tl_define_kernel_stack(struct scratch *s, u64 size, u64 limit)
 	u->definition.count = size / 8;
 #ifdef REG_LR
 	if (s->origin == ORIGIN_KPROBE)
-		u->hash ^= u->definition.previous = s->regs[REG_LR];
+		u->hash ^= u->definition.previous = tl_kernel_link_register(s->regs);
 #endif
 	scratch = s;
 	bpf_loop(size / 8, tl_hash_kernel_frame, &scratch, 0);

@@ -49,4 +49,37 @@
 #define IS_32_BIT(regs) ((regs)[33] & 0x10)
 #define WITHOUT_SIGNATURE(address) ((address) & ((1ULL << 48) - 1))
 
+struct llist_node___stacks {
+	struct llist_node___stacks *next;
+} TL_KERNEL_STRUCT;
+
+struct llist_head___stacks {
+	struct llist_node___stacks *first;
+} TL_KERNEL_STRUCT;
+
+struct kretprobe_instance___stacks {
+	struct llist_node___stacks llist;
+	void *ret_addr, *fp;
+} TL_KERNEL_STRUCT;
+
+struct task_struct___kretprobes {
+	struct llist_head___stacks kretprobe_instances;
+} TL_KERNEL_STRUCT;
+
+/* At a function's entry, a kretprobe may already have put its trampoline in the register. */
+TL_INLINE u64 tl_kernel_link_register(u64 *regs)
+{
+	struct task_struct___kretprobes *task = (void *)bpf_get_current_task();
+	struct kretprobe_instance___stacks *newest = 0;
+	void *node;
+
+	if (!bpf_core_field_exists(task->kretprobe_instances) || !bpf_core_field_exists(newest->fp))
+		return regs[REG_LR];
+	node = BPF_CORE_READ(task, kretprobe_instances.first);
+	newest = node - bpf_core_field_offset(newest->llist);
+	if (!node || (u64)BPF_CORE_READ(newest, fp) != regs[REG_FP])
+		return regs[REG_LR];
+	return (u64)BPF_CORE_READ(newest, ret_addr);
+}
+
 #endif

@@ -25,7 +25,16 @@ func target() { sink++ }
 //go:noinline
 func outer() { target(); sink++ }
 
-func main() {
+var done = make(chan bool)
+
+func work() {
 	outer()
 	spin()
+	close(done)
+}
+
+// The main goroutine's stack has moved, and on aarch64 Go before 1.21 leaves its frame pointers behind.
+func main() {
+	go work()
+	<-done
 }
