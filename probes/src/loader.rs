@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::panic::resume_unwind;
 use std::sync::OnceLock;
+use std::thread;
 
 use libbpf_rs::btf::Btf;
 use libbpf_rs::{MapCore, ObjectBuilder, OpenObject};
 
 use crate::abi::Config;
-use crate::code::{Action, Linker, kernel_types};
+use crate::code::{Action, Linker, kernel_types, parse_types};
 use crate::memory_file;
 use crate::program::{duplicate, explain, start_log};
 use crate::{Flavour, Map, MapKind, MapSpec, Program, Result, features};
@@ -31,33 +33,50 @@ impl Loader {
     /// Makes the maps that the C runtime declares.
     pub fn new(config: Config) -> Result<Self> {
         let linker = Linker::new()?;
-        let kernel = Btf::from_vmlinux().map_err(|error| features::blame(explain(error)))?;
-        let kernel_types = memory_file::with(&kernel_types::extract(&kernel, &linker.types()?))?;
-        let bare = linker.link(&[], false)?;
-        let (maps, calls) = Default::default();
         let mut loader = Self {
             config,
+            bare: Vec::new(),
+            // Making maps needs none, so the real ones are read meanwhile.
+            kernel_types: memory_file::with(&kernel_types::none())?,
             linker,
-            bare,
-            kernel_types,
-            maps,
-            calls,
+            maps: HashMap::new(),
+            calls: OnceLock::new(),
         };
-        let object = loader
-            .open(&loader.bare, &Flavour::default())
-            .and_then(OpenObject::load);
-        for map in object
-            .map_err(|error| features::blame(explain(error)))?
-            .maps()
-        {
+        let runtime_types = loader.linker.types_file()?;
+        let read_types = || {
+            start_log();
+            let kernel = Btf::from_vmlinux().map_err(|error| features::blame(explain(error)))?;
+            memory_file::with(&kernel_types::extract(
+                &kernel,
+                &parse_types(&runtime_types)?,
+            ))
+        };
+        loader.kernel_types = thread::scope(|scope| {
+            let reader = thread::Builder::new().spawn_scoped(scope, read_types);
+            let made = loader.make_maps();
+            let types = match reader {
+                Ok(reader) => reader.join().unwrap_or_else(|panic| resume_unwind(panic)),
+                Err(_) => read_types(),
+            };
+            types.and_then(|types| made.map(|()| types))
+        })?;
+        Ok(loader)
+    }
+
+    fn make_maps(&mut self) -> Result<()> {
+        self.bare = self.linker.link(&[], false)?;
+        let object = self
+            .open(&self.bare, &Flavour::default())
+            .and_then(OpenObject::load)
+            .map_err(|error| features::blame(explain(error)))?;
+        for map in object.maps() {
             let name = map.name().to_string_lossy();
             if map.autocreate() && !name.contains('.') {
-                loader
-                    .maps
-                    .insert(name.into(), Map::from_fd(duplicate(map.as_fd())?)?);
+                let map = Map::from_fd(duplicate(map.as_fd())?)?;
+                self.maps.insert(name.into(), map);
             }
         }
-        Ok(loader)
+        Ok(())
     }
 
     pub fn map(&self, name: &str) -> Option<&Map> {

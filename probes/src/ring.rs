@@ -13,6 +13,9 @@ use crate::{Bell, Error, Map, Result, Runtime, Shared, Waiter};
 
 /// Writers seldom wake the reader, so this bounds how late a record is seen.
 const POLL_PERIOD: Duration = Duration::from_millis(20);
+/// The same for a ring that has been empty for `POLLS_UNTIL_IDLE`: waking is all that it costs.
+const IDLE_POLL_PERIOD: Duration = Duration::from_millis(100);
+const POLLS_UNTIL_IDLE: u32 = 10;
 /// How long to wait for a writer that was preempted in the middle of a record.
 const WRITER_PATIENCE: Duration = Duration::from_secs(2);
 const HEADER_SIZE: usize = BPF_RINGBUF_HDR_SZ as usize;
@@ -97,9 +100,11 @@ struct Pipe {
 }
 
 impl Pipe {
-    fn drain(&self) {
+    /// Returns how far the ring has been read.
+    fn drain(&self) -> u64 {
         let mut reader = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
         reader.drain();
+        reader.consumer.words()[0].load(Ordering::Relaxed)
     }
 }
 
@@ -131,9 +136,17 @@ impl Pump {
             let _muted = runtime.mute_this_thread();
             hasten_this_thread();
             let _ = muted.send(());
+            let (mut position, mut empty_polls) = (0, 0_u32);
             while !shared.stopping.load(Ordering::Relaxed) {
-                waiter.wait(Some(POLL_PERIOD));
-                shared.drain();
+                waiter.wait(Some(match empty_polls {
+                    ..POLLS_UNTIL_IDLE => POLL_PERIOD,
+                    _ => IDLE_POLL_PERIOD,
+                }));
+                let before = std::mem::replace(&mut position, shared.drain());
+                empty_polls = match position == before {
+                    true => empty_polls.saturating_add(1),
+                    false => 0,
+                };
             }
         };
         let thread = thread::Builder::new().name(ring.into()).spawn(work);

@@ -53,7 +53,7 @@ impl Runtime {
             loader.config.tracer_tgid = loader.load(&support("tl_own_tgid"), &[])?.run()?;
         }
         let map = |name| loader.map(name).expect("the runtime declares it");
-        let blocks = FIXED_COUNTERS / abi::COUNTS..map("counters").max_entries() / abi::COUNTS;
+        let blocks = FIXED_COUNTERS / abi::COUNTS..map("counters").max_entries();
         Ok(Arc::new(Self {
             claims: map("claims").mmap()?,
             cells: map("cells").mmap()?,
@@ -98,17 +98,14 @@ impl Runtime {
 
     /// `abi::COUNTS` counters in a row, all zero.
     pub fn counter(self: &Arc<Self>) -> Result<Counter> {
-        let index = self.counter_blocks.take()? * abi::COUNTS;
+        let block = self.counter_blocks.take()?;
         let counter = Counter {
             runtime: self.clone(),
-            index,
+            index: block * abi::COUNTS,
         };
         let map = self.map("counters");
-        let zeros = vec![0; map.value_size()];
-        for index in index..index + abi::COUNTS {
-            map.update(&index.to_ne_bytes(), &zeros)
-                .map_err(|error| Error::system("reset a kernel counter", error))?;
-        }
+        map.update(&block.to_ne_bytes(), &vec![0; map.value_size()])
+            .map_err(|error| Error::system("reset a kernel counter", error))?;
         Ok(counter)
     }
 
@@ -117,10 +114,14 @@ impl Runtime {
     }
 
     fn count(&self, index: u32) -> u64 {
-        let per_cpu = self.map("counters").lookup(&index.to_ne_bytes());
+        let per_cpu = self
+            .map("counters")
+            .lookup(&(index / abi::COUNTS).to_ne_bytes());
         let per_cpu = per_cpu.unwrap_or_default();
         per_cpu
             .chunks_exact(8)
+            .skip((index % abi::COUNTS) as usize)
+            .step_by(abi::COUNTS as usize)
             .map(bytemuck::pod_read_unaligned::<u64>)
             .fold(0, u64::wrapping_add)
     }

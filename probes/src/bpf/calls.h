@@ -53,11 +53,8 @@ struct task_struct___trampolines {
 
 TL_INLINE void tl_count_unseen(struct scratch *s, s64 change)
 {
-	u32 index = s->counters + COUNT_UNSEEN_RETURNS;
-	u64 *counter = change ? bpf_map_lookup_elem(&counters, &index) : 0;
-
-	if (counter)
-		__sync_fetch_and_add(counter, change);
+	if (change)
+		tl_count_by(s->counters + COUNT_UNSEEN_RETURNS, change);
 }
 
 /* Sets the key for the frame that starts here, or for the one that has just returned to here. */

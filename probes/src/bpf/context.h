@@ -20,14 +20,40 @@ struct pid___context {
 	struct upid___context numbers[1];
 } TL_KERNEL_STRUCT;
 
+struct cred___context {
+	struct {
+		u32 val;
+	} uid;
+} TL_KERNEL_STRUCT;
+
+struct kernfs_node___context {
+	u64 id;
+} TL_KERNEL_STRUCT;
+
+struct cgroup___context {
+	struct kernfs_node___context *kn;
+} TL_KERNEL_STRUCT;
+
+struct css_set___context {
+	struct cgroup___context *dfl_cgrp;
+} TL_KERNEL_STRUCT;
+
 struct task_struct___context {
-	int tgid;
+	int pid, tgid;
+	struct cred___context *cred;
+	struct css_set___context *cgroups;
 	struct task_struct___context *real_parent;
 	struct task_struct___context *group_leader;
 	struct pid___context *thread_pid;
 } TL_KERNEL_STRUCT;
 
 #define MAX_PID_LEVELS 33
+
+/* Reading its fields is cheaper than calling a helper for each. */
+TL_INLINE struct task_struct___context *tl_current(void)
+{
+	return (void *)bpf_get_current_task_btf();
+}
 
 /* A task's thread id in the tracer's namespace, or 0 if it is outside. */
 TL_API u64 tl_visible_tid(u64 task)
@@ -117,4 +143,18 @@ TL_API u64 tl_nsecs(struct scratch *s)
 TL_API u64 tl_elapsed(struct scratch *s)
 {
 	return s ? tl_nsecs(s) - s->event.entry_nsecs : 0;
+}
+
+/* Fills in who caused the hit. */
+TL_INLINE void tl_describe_task(struct event *event)
+{
+	struct task_struct___context *task = tl_current();
+
+	event->pid = config.pid_namespace ? tl_pid() : task->tgid;
+	event->tid = config.pid_namespace ? tl_tid() : task->pid;
+	event->ppid = config.pid_namespace ? tl_ppid() : task->real_parent->tgid;
+	event->uid = task->cred->uid.val;
+	event->cgroup = task->cgroups->dfl_cgrp->kn->id;
+	event->cpu = bpf_get_smp_processor_id();
+	bpf_get_current_comm(event->comm, sizeof(event->comm));
 }

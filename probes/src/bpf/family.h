@@ -51,7 +51,7 @@ TL_API u64 tl_command_has_started(void)
 
 TL_INLINE bool tl_in_target(void)
 {
-	u32 pid = config.pid_namespace ? tl_pid() : bpf_get_current_pid_tgid() >> 32;
+	u32 pid = config.pid_namespace ? tl_pid() : tl_current()->tgid;
 	u64 *held = tl_family_word(FAMILY_HELD_WORD);
 
 	if (!held || !tl_in_family(pid))

@@ -100,7 +100,7 @@ TL_INLINE bool tl_is_tracer(void)
 {
 	u32 tid;
 
-	if (bpf_get_current_pid_tgid() >> 32 != config.tracer_tgid)
+	if (tl_current()->tgid != config.tracer_tgid)
 		return false;
 	if (!config.hears_host)
 		return true;
@@ -253,13 +253,7 @@ TL_API u64 tl_send(struct scratch *s)
 		return 0;
 	tl_need_arguments(s);
 	tl_nsecs(s);
-	s->event.cgroup = bpf_get_current_cgroup_id();
-	s->event.pid = tl_pid();
-	s->event.tid = tl_tid();
-	s->event.ppid = tl_ppid();
-	s->event.uid = bpf_get_current_uid_gid();
-	s->event.cpu = bpf_get_smp_processor_id();
-	bpf_get_current_comm(s->event.comm, sizeof(s->event.comm));
+	tl_describe_task(&s->event);
 	size = s->event.capture_bytes;
 	barrier_var(size);
 	if (s->overflowed || size > sizeof(s->captures) ||

@@ -40,6 +40,7 @@ struct thread_struct___stacks {
 
 struct task_struct___stacks {
 	unsigned int flags;
+	int tgid;
 	struct mm_struct___stacks *mm;
 	struct task_struct___stacks *group_leader;
 	u64 start_time, self_exec_id;
@@ -105,11 +106,15 @@ TL_INLINE u64 *tl_space_epoch(u64 mm)
 }
 
 /* Needs no state for each process, and so no hook on fork, exec or exit. */
-TL_INLINE u64 tl_generation(struct task_struct___stacks *task)
+TL_INLINE u64 tl_generation(struct task_struct___stacks *task, volatile u64 *spare)
 {
-	u64 mm = (u64)BPF_CORE_READ(task, mm), *epoch = tl_space_epoch(mm);
-	u64 hash = tl_stack_mix(bpf_get_current_pid_tgid() >> 32, mm);
+	u64 mm, hash, *epoch;
 
+	/* Through map memory, a pointer becomes a number. */
+	*spare = (u64)task->mm;
+	mm = *spare;
+	epoch = tl_space_epoch(mm);
+	hash = tl_stack_mix(task->tgid, mm);
 	hash = tl_stack_mix(hash, task->group_leader->start_time);
 	hash = tl_stack_mix(hash, task->self_exec_id);
 	hash = tl_stack_mix(hash, task->mm->exec_vm);

@@ -161,13 +161,15 @@ struct config {
 const volatile struct config config SEC(".rodata.config") = {};
 
 #define MAX_COUNTERS 16384
+/* In blocks, as the kernel allocates each value on its own, and slowly. */
+#define COUNTERS_A_BLOCK 8
 #define MAX_CELLS 8192
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, MAX_COUNTERS);
-	__type(key, u32);
-	__type(value, u64);
+	__uint(max_entries, MAX_COUNTERS / COUNTERS_A_BLOCK);
+	__uint(key_size, sizeof(u32));
+	__uint(value_size, COUNTERS_A_BLOCK * sizeof(u64));
 } counters SEC(".maps");
 
 struct {
@@ -178,13 +180,19 @@ struct {
 	__type(value, u64);
 } cells SEC(".maps");
 
-TL_INLINE void tl_count(u32 index)
+TL_INLINE void tl_count_by(u32 index, u64 change)
 {
-	u64 *counter = bpf_map_lookup_elem(&counters, &index);
+	u32 key = index / COUNTERS_A_BLOCK;
+	u64 *block = bpf_map_lookup_elem(&counters, &key);
 
 	/* Atomic although per CPU, because a program can be preempted. */
-	if (counter)
-		__sync_fetch_and_add(counter, 1);
+	if (block)
+		__sync_fetch_and_add(&block[index % COUNTERS_A_BLOCK], change);
+}
+
+TL_INLINE void tl_count(u32 index)
+{
+	tl_count_by(index, 1);
 }
 
 TL_INLINE u64 tl_cell(u32 index)

@@ -128,16 +128,70 @@ TL_INLINE u32 tl_leave_frame(struct scratch *s)
 	return ENDING_NOT_YET;
 }
 
-/* Notes the frame in hand and moves to its caller. Returns whether the walk is over. */
-TL_API u64 tl_walk_frame(struct scratch *s)
+/* More make the walk a little faster, and its verification slower. */
+#define PLAIN_FRAMES_A_RUN 32
+
+/*
+ * Walks on while frames are plain: their rules are cached, come from tables and count from SP or
+ * FP, and their words are in the window. It makes no call, as one costs more than such a frame.
+ */
+TL_API u64 tl_walk_plain_frames(struct scratch *s)
 {
+	struct cached_rule *cache = tl_rule_cache();
+	struct unwind_state *u;
+	u64 ip, sp;
+
+	if (!s || !cache)
+		return 0;
+	u = &s->unwind;
+	ip = u->ip;
+	sp = u->sp;
+#pragma nounroll
+	for (int i = 0; i < PLAIN_FRAMES_A_RUN; i++) {
+		u64 key = tl_rule_key(ip - 1, 0, u->snapshot.generation), count = u->definition.count;
+		volatile struct cached_rule *cached = tl_cached_rule(cache, key);
+		u64 location = cached->location, rule = cached->rule, cfa, return_at, fp_at, caller;
+		u64 kind = rule & (15 | RULE_INFERRED | RULE_DOUBTFUL);
+
+		if (cached->check != tl_rule_check(key, location, rule) || kind - RULE_SP > RULE_FP - RULE_SP)
+			break;
+		cfa = (kind == RULE_SP ? sp : u->fp) + RULE_OFFSET(rule) * 8;
+		return_at = cfa - RULE_RETURN_SLOT(rule) * 8 - u->window_start;
+		fp_at = return_at - RULE_FP_SLOT(rule) * 8;
+		if (cfa <= sp || !RULE_RETURN_SLOT(rule) || return_at % 8 || return_at >= u->window_size ||
+		    fp_at >= u->window_size || count >= SEGMENT_FRAMES || !u->frames_left)
+			break;
+		caller = WITHOUT_SIGNATURE(tl_window_word(u, return_at));
+		if (!caller || caller == WITHOUT_SIGNATURE(u->snapshot.trampoline))
+			break;
+		if (u->snapshot.mode == MODE_FP && (fp_at == return_at || fp_at + u->window_start != u->fp))
+			break;
+		if (fp_at != return_at)
+			u->fp = tl_window_word(u, fp_at);
+		barrier_var(count);
+		u->definition.frames[count % SEGMENT_FRAMES] = location;
+		u->definition.count = count + 1;
+		u->frames_left--;
+		u->hash = tl_stack_mix(u->hash, location);
+		ip = caller;
+		sp = cfa;
+	}
+	u->ip = ip;
+	u->sp = sp;
+	return 0;
+}
+
+/* Notes one frame or more, and moves to the next. Returns whether the walk is over. */
+TL_API u64 tl_walk_frames(struct scratch *s)
+{
+	struct cached_rule *cache = tl_rule_cache();
 	struct unwind_state *u;
 	u64 count;
 
-	if (!s)
+	if (!s || !cache)
 		return 1;
 	u = &s->unwind;
-	if (!tl_find_rule(s)) {
+	if (!tl_find_rule(s, cache)) {
 		u->ending = ENDING_NEEDS_SNAPSHOT;
 		return 1;
 	}
@@ -154,12 +208,17 @@ TL_API u64 tl_walk_frame(struct scratch *s)
 	u->definition.frames[count % SEGMENT_FRAMES] = u->location;
 	u->hash = tl_stack_mix(u->hash, u->location);
 	u->ending = tl_leave_frame(s);
-	return u->ending != ENDING_NOT_YET;
+	if (u->ending != ENDING_NOT_YET)
+		return 1;
+	u->frames_left--;
+	if (!u->interrupted && !u->sp_is_bound)
+		tl_walk_plain_frames(s);
+	return !u->frames_left;
 }
 
-static long tl_walk_next_frame(u32 index, struct scratch **s)
+static long tl_walk_on(u32 index, struct scratch **s)
 {
-	return tl_walk_frame(*s) != 0;
+	return tl_walk_frames(*s) != 0;
 }
 
 /* Fills the snapshot's registers. Returns an ending if there is nothing to walk. */
@@ -205,7 +264,7 @@ TL_INLINE u64 tl_walk_user_stack(struct scratch *s, u64 mode, u64 limit)
 	if (u->ending != ENDING_NOT_YET)
 		return tl_define_stack(s, u->ending);
 	u->snapshot.mode = mode;
-	u->snapshot.generation = tl_generation(task);
+	u->snapshot.generation = tl_generation(task, &u->cursor);
 	u->snapshot.has_returned = s->origin == ORIGIN_USER_TRAMPOLINE;
 	u->snapshot.trampoline = u->snapshot.hijack_count = 0;
 	if (task->utask->return_instances)
@@ -217,11 +276,12 @@ TL_INLINE u64 tl_walk_user_stack(struct scratch *s, u64 mode, u64 limit)
 	u->lr = u->snapshot.regs[REG_LR];
 #endif
 	u->interrupted = !u->snapshot.has_returned;
-	u->sp_is_bound = u->may_have_skipped = u->unreadable = 0;
+	u->sp_is_bound = u->may_have_skipped = u->unreadable = u->stack_has_holes = 0;
 	u->window_size = 0;
 
 	scratch = s;
-	bpf_loop(limit ?: DEFAULT_STACK_LIMIT, tl_walk_next_frame, &scratch, 0);
+	u->frames_left = limit ?: DEFAULT_STACK_LIMIT;
+	bpf_loop(u->frames_left, tl_walk_on, &scratch, 0);
 	switch (u->ending) {
 	case ENDING_LOST:
 		return LOST_STACK;

@@ -9,6 +9,20 @@ struct {
 
 /* A frame's saved registers are not read in order. */
 #define WINDOW_LEAD 64
+#define MAX_THREAD_STACK (1ULL << 30)
+
+/* How far it is to the top of this thread's usual stack, or 0 from anywhere else. */
+TL_INLINE u64 tl_room_above(u64 address)
+{
+	struct task_struct___stacks *task = tl_walked_task();
+	/* The C libraries put a thread's own data just above its stack. */
+	u64 size = THREAD_POINTER(task) - address;
+
+	if (size < MAX_THREAD_STACK)
+		return size;
+	size = task->mm->start_stack + 8 - address;
+	return size < MAX_THREAD_STACK ? size : 0;
+}
 
 /* A read costs much the same for a page as for a word, but fails whole at one absent page. */
 TL_API u64 tl_move_window(struct scratch *s, u64 address)
@@ -20,18 +34,32 @@ TL_API u64 tl_move_window(struct scratch *s, u64 address)
 		return 0;
 	u = &s->unwind;
 	u->window_size = 0;
+	if (address % 8 || (s64)address < 0)
+		return 0;
 	if (address % STACK_PAGE < WINDOW_LEAD)
 		start = page;
-	size = page + STACK_PAGE - start;
+	size = u->stack_has_holes ? 0 : tl_room_above(start) & -8;
 	barrier_var(size);
-	if (address % 8 || (s64)address < 0 || size > STACK_PAGE)
-		return 0;
-	if (bpf_probe_read_user(u->window, size, (void *)start) &&
-	    (!config.sleepable || tl_read(u->window, size, start)))
-		return 0;
+	if (size > WINDOW_SIZE)
+		size = WINDOW_SIZE;
+	if (size > address - start && bpf_probe_read_user(u->window, size, (void *)start))
+		u->stack_has_holes = 1;
+	if (size <= address - start || u->stack_has_holes) {
+		size = page + STACK_PAGE - start;
+		barrier_var(size);
+		if (size > STACK_PAGE || (bpf_probe_read_user(u->window, size, (void *)start) &&
+					  (!config.sleepable || tl_read(u->window, size, start))))
+			return 0;
+	}
 	u->window_start = start;
 	u->window_size = size;
 	return 1;
+}
+
+TL_INLINE u64 tl_window_word(struct unwind_state *u, u64 offset)
+{
+	barrier_var(offset);
+	return *(u64 *)((u8 *)u->window + (offset & (WINDOW_SIZE - 8)));
 }
 
 /* Sets `unreadable` if it fails. */
@@ -47,8 +75,7 @@ TL_INLINE u64 tl_stack_word(struct scratch *s, u64 address)
 		}
 		offset = address - u->window_start;
 	}
-	barrier_var(offset);
-	return *(u64 *)((u8 *)u->window + (offset & (STACK_PAGE - 8)));
+	return tl_window_word(u, offset);
 }
 
 static long tl_note_hijack(u32 index, struct scratch **scratch)

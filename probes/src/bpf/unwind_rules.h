@@ -59,11 +59,12 @@ struct cached_rule {
 	u64 check, location, rule, padding;
 };
 
+/* One value, so that a walk looks it up once. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 1 << CACHE_BITS);
-	__type(key, u32);
-	__type(value, struct cached_rule);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(u32));
+	__uint(value_size, sizeof(struct cached_rule) << CACHE_BITS);
 } stack_cache SEC(".maps");
 
 /* One step of a binary search, with no branch, so that the verifier has one path to follow. */
@@ -141,20 +142,35 @@ TL_INLINE u64 tl_rule_check(u64 key, u64 location, u64 rule)
 	return key ^ location ^ rule * STACK_HASH_FACTOR;
 }
 
+TL_INLINE struct cached_rule *tl_rule_cache(void)
+{
+	u32 only = 0;
+
+	return bpf_map_lookup_elem(&stack_cache, &only);
+}
+
+TL_INLINE u64 tl_rule_key(u64 address, u64 interrupted, u64 generation)
+{
+	return ((address << 1 | interrupted) ^ generation) * STACK_HASH_FACTOR;
+}
+
+TL_INLINE volatile struct cached_rule *tl_cached_rule(struct cached_rule *cache, u64 key)
+{
+	u64 slot = key >> (64 - CACHE_BITS);
+
+	barrier_var(slot);
+	return &cache[slot];
+}
+
 /* Sets the location and the rule of the frame in hand. */
-TL_INLINE bool tl_find_rule(struct scratch *s)
+TL_INLINE bool tl_find_rule(struct scratch *s, struct cached_rule *cache)
 {
 	struct unwind_state *u = &s->unwind;
 	u64 address = u->ip - 1 + u->interrupted;
-	u64 key = ((address << 1 | u->interrupted) ^ u->snapshot.generation) * STACK_HASH_FACTOR;
-	u32 slot = key >> (64 - CACHE_BITS);
-	volatile struct cached_rule *cached = bpf_map_lookup_elem(&stack_cache, &slot);
-	u64 location, rule;
+	u64 key = tl_rule_key(address, u->interrupted, u->snapshot.generation);
+	volatile struct cached_rule *cached = tl_cached_rule(cache, key);
+	u64 location = cached->location, rule = cached->rule;
 
-	if (!cached)
-		return false;
-	location = cached->location;
-	rule = cached->rule;
 	if (cached->check == tl_rule_check(key, location, rule)) {
 		u->location = location;
 		u->rule = rule;

@@ -9,7 +9,6 @@
 /* Of a stack whose top is unknown, such as a coroutine's. */
 #define MAX_UNKNOWN_SNAPSHOT (512 << 10)
 #define MAX_UNKNOWN_HOLES 64
-#define MAX_THREAD_STACK (1ULL << 30)
 #define MAX_SIGNAL_FRAME (32 << 10)
 #define WAKE_GAP_NSECS 200000
 
@@ -94,19 +93,14 @@ static long tl_send_next_page(u32 index, struct scratch **s)
 TL_INLINE void tl_send_range(struct scratch *s, u64 *range, u64 sp)
 {
 	struct task_struct___stacks *task = tl_walked_task();
-	u64 size, thread = THREAD_POINTER(task);
+	u64 size = tl_room_above(sp);
 	struct unwind_state *u = &s->unwind;
 	struct scratch *scratch;
 
 	u->most_holes = MAX_SNAPSHOT / STACK_PAGE;
 	if (sp - task->sas_ss_sp < task->sas_ss_size) {
 		size = task->sas_ss_sp + task->sas_ss_size - sp;
-	} else if (thread - sp < MAX_THREAD_STACK) {
-		/* The C libraries put a thread's own data just above its stack. */
-		size = thread - sp;
-	} else if (u->snapshot.start_stack - sp < MAX_THREAD_STACK) {
-		size = u->snapshot.start_stack - sp + 8;
-	} else {
+	} else if (!size) {
 		size = MAX_UNKNOWN_SNAPSHOT;
 		u->most_holes = MAX_UNKNOWN_HOLES;
 	}

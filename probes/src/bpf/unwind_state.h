@@ -27,6 +27,7 @@ enum stack_record { RECORD_USER_STACK, RECORD_KERNEL_STACK, RECORD_PIECE, RECORD
 
 #define SEGMENT_FRAMES 256
 #define STACK_PAGE 4096
+#define WINDOW_SIZE 8192
 #define PIECE_SIZE 512
 #define REMEMBERED_PIECES 256
 #define SNAPSHOT_CODE 128
@@ -70,10 +71,12 @@ struct unwind_state {
 	u32 sp_is_bound; /* sp is only known to be no lower than this */
 	u32 may_have_skipped;
 	u32 unreadable;
+	u32 stack_has_holes; /* so it is read a page at a time */
 	u32 ending;
+	u32 frames_left;
 	u64 hash;
 
-	/* The part of a page that `window` holds. */
+	/* The part of the stack that `window` holds. */
 	u64 window_start, window_size;
 
 	/* The last answer, for a second request at the same hit. */
@@ -84,7 +87,7 @@ struct unwind_state {
 
 	struct definition definition;
 	struct snapshot snapshot;
-	u64 window[STACK_PAGE / 8];
+	u64 window[WINDOW_SIZE / 8];
 	/* Hashes of the pieces that user space holds for this scratch, by address. */
 	u64 sent[REMEMBERED_PIECES];
 };

@@ -39,6 +39,11 @@ pub(crate) fn extract(kernel: &Btf, runtime: &Btf) -> Vec<u8> {
     copier.writer.finish("").0
 }
 
+/// A valid BTF that has no types.
+pub(crate) fn none() -> Vec<u8> {
+    Writer::new().finish("").0
+}
+
 struct Copier<'a> {
     kernel: &'a Btf<'a>,
     writer: Writer,

@@ -36,7 +36,7 @@ impl Linker {
             .section_by_name(".BTF")
             .ok_or_else(|| malformed("it has no BTF"))?;
         let types = memory_file::with(types.data().map_err(malformed)?)?;
-        let prototypes = btf::prototypes(&parse(&types)?);
+        let prototypes = btf::prototypes(&parse_types(&types)?);
         let mut waking_runtime = runtime.clone();
         for section in elf
             .sections()
@@ -54,8 +54,8 @@ impl Linker {
     }
 
     /// The runtime's own BTF.
-    pub fn types(&self) -> Result<Btf<'static>> {
-        parse(&self.types)
+    pub fn types_file(&self) -> Result<File> {
+        self.types.try_clone().map_err(malformed)
     }
 
     /// An object that libbpf can load.
@@ -232,7 +232,7 @@ impl ObjectWriter {
     }
 }
 
-fn parse(types: &File) -> Result<Btf<'static>> {
+pub(crate) fn parse_types(types: &File) -> Result<Btf<'static>> {
     Btf::from_path(memory_file::path(types)).map_err(explain)
 }
 

@@ -8,4 +8,4 @@ mod link;
 mod lower;
 
 pub use ir::*;
-pub(crate) use link::Linker;
+pub(crate) use link::{Linker, parse_types};
