@@ -104,7 +104,21 @@ impl Link {
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         self.socket.limit_waits(self.timeout)?;
-        Ok(self.socket.write_all(bytes)?)
+        match self.socket.write_all(bytes).map_err(Fault::from) {
+            Err(Fault::Closed) if self.said_goodbye() => Err(Fault::Exited),
+            outcome => outcome,
+        }
+    }
+
+    /// Whether a stub that is gone left word that its guest has shut down.
+    fn said_goodbye(&mut self) -> bool {
+        let deadline = self.deadline();
+        while let Ok(byte) = self.byte(deadline) {
+            if byte == b'$' && matches!(self.body(deadline), Ok(Some(body)) if is_exit(&body)) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Sends a packet and waits for its receipt. Packets that crossed it are dropped.
@@ -117,7 +131,9 @@ impl Link {
                     b'+' => return Ok(()),
                     b'-' => break,
                     // No receipt for it: to a stub that has resumed, any byte may mean "pause".
-                    b'$' => drop(self.body(deadline)?),
+                    b'$' if self.body(deadline)?.is_some_and(|body| is_exit(&body)) => {
+                        return Err(Fault::Exited);
+                    }
                     _ => {}
                 }
             }
@@ -133,7 +149,9 @@ impl Link {
                 continue;
             };
             // A stub whose guest has shut down may be gone already.
-            let _ = self.write(b"+");
+            if self.write(b"+") == Err(Fault::Exited) {
+                return Err(Fault::Exited);
+            }
             return expand(&body).ok_or(Fault::BadReply("a malformed packet"));
         }
         Err(Fault::BadReply("wrong checksums"))
@@ -201,6 +219,10 @@ pub(super) fn frame(body: impl AsRef<[u8]>) -> Vec<u8> {
     [b"$", body.as_ref(), end.as_bytes()].concat()
 }
 
+pub(super) fn is_exit(packet: &[u8]) -> bool {
+    matches!(packet, [b'W' | b'X', status @ ..] if hex_byte(status).is_some())
+}
+
 fn checksum(body: &[u8]) -> u8 {
     body.iter().fold(0, |sum, byte| sum.wrapping_add(*byte))
 }
@@ -238,6 +260,17 @@ mod tests {
             [&b"* "[..], b"0*", b"0*\x01", b"}"].map(expand),
             [None, None, None, None]
         );
+    }
+
+    #[test]
+    fn a_shutdown_is_heard_although_it_crosses_a_request() {
+        for has_closed in [false, true] {
+            let (ours, mut theirs) = UnixStream::pair().unwrap();
+            theirs.write_all(&frame("W00")).unwrap();
+            let _open = (!has_closed).then_some(theirs);
+            let mut link = Link::new(Box::new(ours), Duration::from_secs(5));
+            assert_eq!(link.send("g"), Err(Fault::Exited));
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::link::{Fault, Link, frame, hex_byte};
+use super::link::{Fault, Link, frame, hex_byte, is_exit};
 use crate::binary::Machine;
 
 const INTERRUPT: &[u8] = b"\x03";
@@ -207,7 +207,7 @@ impl Stub {
         loop {
             let packet = self.link.receive(deadline)?;
             match &packet[..] {
-                [b'W' | b'X', status @ ..] if hex_byte(status).is_some() => {
+                _ if is_exit(&packet) => {
                     self.state = State::NotOurs;
                     return Err(Fault::Exited);
                 }
