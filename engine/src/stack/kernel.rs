@@ -111,7 +111,7 @@ impl KernelNamer {
         if trace.origin != ORIGIN_SAMPLE {
             drop_own_top(&mut frames, starts_at_registers);
         }
-        drop_trampolines(&mut frames);
+        let mut hidden_caller = None;
         // At a function's entry its caller is not yet in the chain of frame pointers.
         if trace.link_register != 0
             && frames
@@ -121,11 +121,14 @@ impl KernelNamer {
         {
             // A trampoline whose caller is unknown stays, to show that a frame is hidden.
             let exactly = self.frame(trace.link_register, true);
-            let caller = match starts_with_any(&exactly, TRAMPOLINES) {
-                true => exactly,
-                false => self.frame(trace.link_register, false),
-            };
-            frames.insert(1, caller);
+            match exactly.offset() == 0 && starts_with_any(&exactly, TRAMPOLINES) {
+                true => hidden_caller = Some(exactly),
+                false => frames.insert(1, self.frame(trace.link_register, false)),
+            }
+        }
+        drop_trampolines(&mut frames);
+        if let Some(trampoline) = hidden_caller {
+            frames.insert(frames.len().min(1), trampoline);
         }
         match trace.addresses.len() < *self.depth.get_or_init(most_frames) {
             true => (frames, Ending::Complete),
