@@ -60,6 +60,16 @@ pub fn probe_spec(bytes: &[u8]) {
     crate::resolve::user::fuzz(bytes);
 }
 
+/// Reads a kernel's types.
+pub fn btf(bytes: &[u8]) {
+    crate::types::fuzz::btf(bytes);
+}
+
+/// Reads a C declaration, as `cast` and `types=` take.
+pub fn declaration(bytes: &[u8]) {
+    crate::types::fuzz::declaration(bytes);
+}
+
 /// Demangles a symbol.
 pub fn symbol(bytes: &[u8]) {
     let raw = String::from_utf8_lossy(bytes);
@@ -225,6 +235,28 @@ mod tests {
             "-4@-20(%rbp,%rax,8) 8@$5 8@sink(%rip) -2@[sp, 12]",
             super::probe_spec,
         );
+    }
+
+    #[test]
+    fn mutated_declarations() {
+        mutate_text(
+            "struct { char a[4]; union { int (*f)(struct iovec *, ...); }; } *",
+            super::declaration,
+        );
+    }
+
+    #[test]
+    fn mutated_btf() {
+        let shop = Workshop::new();
+        shop.run(
+            "echo 'struct node { struct node *next; enum { A } e : 2; int (*f)(char[2]); } n;' > n.c
+            clang -g -target bpf -c n.c",
+        );
+        let bytes = shop.read("n.o");
+        let file = object::File::parse(&*bytes).unwrap();
+        let types = file.section_by_name(".BTF").unwrap().data().unwrap();
+        let whole = 0..types.len();
+        mutate(types, &[whole], 2000, super::btf);
     }
 
     #[test]

@@ -165,6 +165,8 @@ pub enum Count {
     CutStrings = 2,
     UnreadableMemory = 3,
     UnseenReturns = 4,
+    /// Those of the lost events whose captures were full.
+    Oversized = 5,
 }
 
 /// How many counters each declaration has.

@@ -13,11 +13,12 @@ use super::installer::Installer;
 use super::sites::Sites;
 use super::{Declaration, Probe, ProbeStats};
 use crate::compile::{self, Placement, Plan, Request};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::Host;
 use crate::resolve::{kernel, user};
 use crate::stack::Stacks;
 use crate::store::Store;
+use crate::types::signature::MAX_FETCHED;
 
 pub(crate) struct Probes {
     host: Rc<Host>,
@@ -122,6 +123,14 @@ impl Probes {
             sites,
             action,
         ));
+        if usize::from(probe.action.info().num_params)
+            > MAX_FETCHED + usize::from(probe.declaration.is_return)
+        {
+            self.host.notices.warn(format!(
+                "{}: an action gets {MAX_FETCHED} parameters at most, and the rest are nil",
+                probe.label()
+            ));
+        }
         self.all.borrow_mut().insert(probe.id, probe.clone());
         if let Some(old) = replaced {
             // The kernel decides which of the two gets a hit, so no event of the old one is late.
@@ -259,7 +268,8 @@ impl Probes {
 
     fn try_apply(&self, lua: &Lua) -> Result<(), Failure> {
         let mut planned = Vec::new();
-        for (probe, plan) in self.plan(lua) {
+        let mut plans = self.plan(lua).into_iter();
+        while let Some((probe, plan)) = plans.next() {
             match plan {
                 Ok(plan) => planned.push((probe, plan)),
                 Err(error)
@@ -272,9 +282,13 @@ impl Probes {
                     return self.try_apply(lua);
                 }
                 Err(error) => {
+                    // All that pass a limit go at once, as each failure has the rest planned again.
+                    let is_past_limit = |error: &Error| error.kind() == ErrorKind::Limit;
+                    let others = plans.filter(|(_, plan)| plan.as_ref().is_err_and(is_past_limit));
+                    let others = others.map(|(probe, _)| probe);
                     return Err(Failure {
                         error,
-                        culprits: vec![probe],
+                        culprits: std::iter::once(probe).chain(others).collect(),
                         is_rejection: false,
                     });
                 }

@@ -109,15 +109,21 @@ impl Probe {
         let plan = self.plan.borrow();
         let reason = plan.as_ref().and_then(|plan| plan.kept_in_lua.as_ref());
         let reason = reason.map_or(String::new(), |reason| format!("; {reason}"));
-        let hits = stats.hits;
+        let (hits, oversized) = (stats.hits, self.count(Count::Oversized));
         let losses = [
             (
                 self.tally.calls_of_32_bits.get(),
                 "32-bit system calls were not traced".into(),
             ),
             (
-                stats.lost - missed,
+                (stats.lost - missed).saturating_sub(oversized),
                 format!("of {hits} events were lost on their way to Lua{reason}"),
+            ),
+            (
+                oversized,
+                format!(
+                    "of {hits} events were lost, as their reads passed the limit of 32 KB for one event{reason}"
+                ),
             ),
             (missed, format!("of {hits} hits were missed by the kernel")),
             (

@@ -3,6 +3,8 @@
 mod btf;
 mod declaration;
 pub(crate) mod dwarf;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod libc;
 mod model;
 mod scope;

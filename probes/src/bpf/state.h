@@ -105,6 +105,7 @@ enum count {
 	COUNT_CUT_STRINGS,
 	COUNT_UNREADABLE_MEMORY,
 	COUNT_UNSEEN_RETURNS,
+	COUNT_OVERSIZED,
 };
 
 enum fixed_counter {

@@ -19,7 +19,7 @@ pub(super) use convention::{Machine, Placement};
 pub(crate) use user::{Entry, Place, user};
 
 /// One argument of an event is kept for a return probe's result.
-const MAX_FETCHED: usize = MAX_ARGUMENTS - 1;
+pub(crate) const MAX_FETCHED: usize = MAX_ARGUMENTS - 1;
 
 /// A further piece of a struct that is passed in registers. The parameter's own location has the
 /// piece at offset zero.

@@ -1,0 +1,39 @@
+//! Reads types from arbitrary bytes, for `fuzzing.rs`.
+
+use std::sync::Arc;
+
+use super::btf::Btf;
+use super::{Scope, Shape, Type};
+
+pub(crate) fn btf(bytes: &[u8]) {
+    if let Ok(btf) = Btf::parse(bytes.to_vec(), None).map(Arc::new) {
+        (0..16).for_each(|id| exercise(&Type::stored(btf.clone(), id), 1, &|_| {}));
+        let _ = Scope::new(btf).find_defined("struct node");
+    }
+}
+
+pub(crate) fn declaration(bytes: &[u8]) {
+    if let Ok(ty) = Scope::default().find(&String::from_utf8_lossy(bytes)) {
+        exercise(&ty, 2, &|_| {});
+    }
+}
+
+/// Asks of a type all that a script can, and follows it some way. On any input this must end.
+pub(super) fn exercise(ty: &Type, depth: usize, on_function: &dyn Fn(&super::Prototype)) {
+    let size = ty.size();
+    assert!(size.is_none_or(|size| size < 1 << 48));
+    assert!(ty.alignment().is_power_of_two());
+    assert!(ty.name().len() < 1 << 20);
+    let _ = (ty.constants(), ty.is_text(), ty.is_pinned(), ty.resolved());
+    let inner = match ty.shape() {
+        Shape::Pointer(inner) | Shape::Array { element: inner, .. } => vec![inner],
+        Shape::Function(prototype) => {
+            on_function(&prototype);
+            Vec::from_iter(prototype.parameters.into_iter().map(|(_, ty)| ty))
+        }
+        _ => Vec::from_iter(ty.fields().into_iter().map(|field| field.ty)),
+    };
+    for inner in inner.iter().take(6).filter(|_| depth > 0) {
+        exercise(inner, depth - 1, on_function);
+    }
+}
