@@ -28,4 +28,4 @@ pub use program::Program;
 pub use ring::Pump;
 pub use runtime::{Cell, Counter, Muted, Runtime};
 pub use sites::{Gate, Site};
-pub use wait::{Bell, Timer, Waiter, monotonic_nsecs};
+pub use wait::{Bell, Timer, Waiter, monotonic_nsecs, wait_for_stalled_cpus};

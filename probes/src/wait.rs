@@ -142,3 +142,9 @@ pub fn monotonic_nsecs() -> u64 {
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
+
+/// Waits for an RCU grace period, by which every CPU has run, even one that a hypervisor had stopped.
+pub fn wait_for_stalled_cpus() {
+    // SAFETY: takes no pointer. A kernel with `nohz_full` refuses, and then there is no wait.
+    unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) };
+}

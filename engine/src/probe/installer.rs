@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use tracelua_probes::abi::MAX_ACTIONS;
-use tracelua_probes::{Class, Gate, Runtime, Site, attach};
+use tracelua_probes::{Class, Gate, Runtime, Site, attach, wait_for_stalled_cpus};
 
 use super::Probe;
 use super::group::{Builder, Failure, Group, Member, widest_scope};
@@ -193,6 +193,7 @@ fn hand_over(stale: &[Group], fresh: &[Group], runtime: &Runtime) {
     }
     if !shared.is_empty() {
         thread::sleep(HANDOVER_GRACE);
+        wait_for_stalled_cpus();
         runtime.quiesce();
     }
     for &(old, new, is_new_first) in &shared {

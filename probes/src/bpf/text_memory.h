@@ -95,6 +95,7 @@ TL_API u64 tl_read_bytes(struct scratch *s, u64 address, u64 size, u64 flags)
 TL_API s64 tl_copy_string(struct scratch *s, u64 address, u64 most)
 {
 	void *to;
+	long size;
 
 	barrier_var(most);
 	if (!s || most > MAX_STRING)
@@ -102,7 +103,9 @@ TL_API s64 tl_copy_string(struct scratch *s, u64 address, u64 most)
 	to = tl_capture_at(s, s->event.capture_bytes)->bytes;
 	if ((s64)address < 0)
 		return bpf_probe_read_kernel_str(to, most + 2, (void *)address) - 1;
-	return bpf_probe_read_user_str(to, most + 2, (void *)address) - 1;
+	size = bpf_probe_read_user_str(to, most + 2, (void *)address);
+	/* Older kernels do not count the zero of an empty string. */
+	return size ? size - 1 : 0;
 }
 
 /* The same after a fault. No helper for strings brings pages in, so this touches them in turn. */

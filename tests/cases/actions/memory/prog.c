@@ -30,11 +30,11 @@ int main(int argc, char **argv)
 		look(memset(text, 'x', 20000), 0);
 	} else if (!strcmp(mode, "untouched")) {
 		look(map(65536 * 2, open("pages.bin", O_RDONLY)) + 65536 - 4, 0);
-	} else if (!strcmp(mode, "edge")) {
+	} else if (!strcmp(mode, "edge") || !strcmp(mode, "empty")) {
 		char *page = map(2 * PAGE, -1);
 
 		munmap(page + PAGE, PAGE);
-		look(memcpy(page + PAGE - 4, "edge", 4), 4);
+		look(memcpy(page + PAGE - 4, mode[1] == 'd' ? "edge" : "\0end", 4), 4);
 	} else if (!strcmp(mode, "list")) {
 		look((const char *[]){ "ls", "-l", "/", 0 }, 3);
 	}
