@@ -8,7 +8,7 @@ use tracelua_probes::mappings::abi::{ORIGIN_KPROBE, ORIGIN_SAMPLE};
 use super::trace::KernelTrace;
 use super::{Facts, Frame};
 use crate::notice::Notices;
-use crate::symbols::kernel::KernelSymbols;
+use crate::symbols::kernel::{KernelSymbols, is_generated_code};
 use crate::unwind::Ending;
 
 /// The functions between a probed place and its program begin with these.
@@ -55,9 +55,14 @@ fn is_unnamed(frame: &Frame) -> bool {
     frame.name().starts_with("kernel+")
 }
 
+/// Once a program or a trampoline is unloaded, another tracer's may take its address and name it.
+fn is_generated(frame: &Frame) -> bool {
+    is_generated_code(frame.module())
+}
+
 /// A stack that does not start at the event's registers starts in the tracer's program.
 fn drop_own_top(frames: &mut Vec<Frame>, starts_at_registers: bool) {
-    let is_tracing = |frame: &Frame| frame.module() == "bpf" || starts_with_any(frame, TRACING);
+    let is_tracing = |frame: &Frame| is_generated(frame) || starts_with_any(frame, TRACING);
     let Some(first_real) = (frames.iter()).position(|it| !is_tracing(it) && !is_unnamed(it)) else {
         return;
     };
@@ -73,7 +78,7 @@ fn drop_own_top(frames: &mut Vec<Frame>, starts_at_registers: bool) {
 fn drop_trampolines(frames: &mut Vec<Frame>) {
     let mut depth = 0;
     while let Some([body, between, entry]) = frames.get(depth..depth + 3) {
-        if (starts_with_any(between, TRAMPOLINES) || is_unnamed(between))
+        if (starts_with_any(between, TRAMPOLINES) || is_unnamed(between) || is_generated(between))
             && !is_unnamed(entry)
             && entry.name() == body.name()
             && entry.offset() <= PATCHED_ENTRY_SIZE
@@ -169,13 +174,15 @@ fn most_frames() -> usize {
 mod tests {
     use super::*;
 
-    /// Frames are written as `name@offset`.
+    /// Frames are written as `module:name@offset`.
     fn after(edit: impl FnOnce(&mut Vec<Frame>), stack: &str) -> String {
         let frame = |text: &str| {
+            let (module, text) = text.split_once(':').unwrap_or(("kernel", text));
             let (name, offset) = text.split_once('@').unwrap_or((text, "99"));
             Frame::from(Facts {
                 name: name.into(),
                 offset: offset.parse().ok(),
+                module: module.into(),
                 ..Facts::default()
             })
         };
@@ -188,6 +195,7 @@ mod tests {
     fn the_tracers_frames_go_even_without_names() {
         let in_program = |stack| after(|frames| drop_own_top(frames, false), stack);
         assert_eq!(in_program("bpf_prog_1 kernel+0x1 f g"), "f g");
+        assert_eq!(in_program("__builtin__ftrace:ftrace_trampoline f"), "f");
         assert_eq!(in_program("kernel+0x1 kernel+0x2"), "kernel+0x1 kernel+0x2");
         let at_registers = |stack| after(|frames| drop_own_top(frames, true), stack);
         assert_eq!(at_registers("kernel+0x1 g"), "kernel+0x1 g");
@@ -198,6 +206,7 @@ mod tests {
         let cleaned = |stack| after(drop_trampolines, stack);
         assert_eq!(cleaned("f g bpf_trampoline_1 g@5 h"), "f g h");
         assert_eq!(cleaned("f g kernel+0x1 g@9 h"), "f g h");
+        assert_eq!(cleaned("g __builtin__ftrace:ftrace_trampoline g@5"), "g");
         assert_eq!(cleaned("g kretprobe_trampoline g h"), "g g h");
     }
 }

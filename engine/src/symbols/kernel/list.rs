@@ -103,7 +103,7 @@ impl<'a> Line<'a> {
             (Some(size), ..) => size,
             _ if END_MARKS.contains(&self.name) => 0,
             // A trampoline, which lies within a page.
-            _ if self.module == Some("bpf") => PAGE,
+            _ if self.module.is_some_and(is_generated_code) => PAGE,
             (_, Some((_, true)), _) => LARGEST_FUNCTION,
             (_, _, Some((start, size))) => start
                 .saturating_add(*size)
@@ -115,6 +115,11 @@ impl<'a> Line<'a> {
         let end = self.address.saturating_add(size);
         next.map_or(end, |(start, _)| end.min(start))
     }
+}
+
+/// Whether a "module" in kallsyms stands for code that BPF, ftrace or kprobes made.
+pub(crate) fn is_generated_code(module: &str) -> bool {
+    module == "bpf" || module.starts_with("__builtin__")
 }
 
 impl List {
@@ -186,6 +191,8 @@ mod tests {
 9000 t ring_fill\t[net]
 9100 t ring_last\t[net]
 b000 t bpf_prog_01_count\t[bpf]
+c000 t ftrace_trampoline\t[__builtin__ftrace]
+e000 t ftrace_trampoline\t[__builtin__ftrace]
 this line is junk
 ";
 
@@ -220,6 +227,7 @@ this line is junk
             0x2100,
             0x9400,
             0xb040,
+            0xd000,
             u64::MAX,
         ] {
             assert_eq!(name_at(address), None, "{address:#x}");

@@ -14,6 +14,7 @@ use crate::binary::Root;
 use crate::error::{Error, Result};
 use crate::notice::Notices;
 use list::List;
+pub(crate) use list::is_generated_code;
 
 const LARGEST_MAP: u64 = 128 << 20;
 
