@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use super::sys::perf::{self, Event, Place};
 use super::{Job, flavour, open_on_thread};
+use crate::family::wait_for_births;
 use crate::{Error, Point, Program, Rate, Result, Scope, SiteId, features};
 
 const TRIES_ON_THREADS: usize = 8;
@@ -58,7 +59,12 @@ fn open_on_threads(
                 events.push(start(opened, program).map_err(fail)?);
             }
         }
-        if job.threads()?.iter().all(|tid| tids.contains(tid)) {
+        let has_grown = || Ok::<_, Error>(job.threads()?.iter().any(|tid| !tids.contains(tid)));
+        if has_grown()? {
+            continue;
+        }
+        wait_for_births(tids.iter().copied());
+        if !has_grown()? {
             return Ok(Some(events));
         }
     }

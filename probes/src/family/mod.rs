@@ -1,6 +1,8 @@
 //! Keeps track of the target's threads and descendants, with `bpf/family.h`.
 
-use std::collections::HashMap;
+mod births;
+
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -8,6 +10,7 @@ use std::sync::atomic::Ordering;
 
 use crate::attach::sys;
 use crate::{Error, Result, Runtime, Shared, features};
+pub(crate) use births::wait_for_births;
 
 /// `FAMILY_HELD_WORD`.
 const HELD_WORD: usize = 1 << 16;
@@ -93,8 +96,11 @@ impl Roll {
         let mut outsiders = HashMap::new();
         for search in 1..=MAX_SEARCHES {
             let (mut grew, mut vanished) = (false, false);
+            let pids: BTreeSet<u32> = numbered_entries("/proc").into_iter().collect();
+            // A process whose parent has gone has a new one, which may be a member.
+            outsiders.retain(|_, parent| pids.contains(parent));
             // The newest first, as they may be gone soon, leaving children that are not listed.
-            for pid in numbered_entries("/proc").into_iter().rev() {
+            for pid in pids.into_iter().rev() {
                 let parent = outsiders.remove(&pid).or_else(|| parent_of(pid));
                 // A tracer that was started from its target is no part of it.
                 let is_child = pid != own_pid && parent.is_some_and(|it| self.contains(it));
@@ -135,9 +141,13 @@ fn parent_of(pid: u32) -> Option<u32> {
 }
 
 fn parent_in_stat(stat: &[u8]) -> Option<u32> {
+    stat_fields(stat)?.nth(1)?.parse().ok()
+}
+
+/// The fields after a task's name, from its state on.
+fn stat_fields(stat: &[u8]) -> Option<impl Iterator<Item = &str>> {
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
-    fields.nth(1)?.parse().ok()
+    Some(str::from_utf8(after_name).ok()?.split_whitespace())
 }
 
 #[cfg(test)]

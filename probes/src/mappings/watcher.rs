@@ -11,6 +11,7 @@ use libbpf_sys::{PERF_COUNT_SW_DUMMY, PERF_SAMPLE_TIME, PERF_TYPE_SOFTWARE, perf
 
 use super::proc;
 use super::record::{Change, Record};
+use crate::family::wait_for_births;
 use crate::{Error, Result, Scope, Shared, Waiter};
 
 const RING_SIZE: usize = 512 << 10;
@@ -20,8 +21,8 @@ const LARGEST_RECORD: usize = libc::PATH_MAX as usize + 128;
 const DATA_HEAD: usize = 128;
 const DATA_TAIL: usize = 129;
 const IOC_SET_OUTPUT: u32 = 0x2405;
-/// New threads inherit their events, so only a race needs another look.
-const MOST_LOOKS: usize = 8;
+/// New threads inherit their events, so only a race needs more than a few looks.
+const MOST_LOOKS: usize = 16;
 
 pub struct Watcher {
     waiter: Arc<Waiter>,
@@ -61,13 +62,18 @@ impl Watcher {
             self.hear_everyone()?;
             return Ok(members());
         }
-        let mut pids = Vec::new();
+        // Those that may have begun a fork before they had an event.
+        let mut unsettled = Vec::new();
         for _ in 0..MOST_LOOKS {
-            pids = members();
+            let pids = members();
             let threads = pids.iter().flat_map(|&pid| proc::threads(pid));
             let new: Vec<_> = threads.filter(|tid| !self.threads.contains(tid)).collect();
-            if new.is_empty() || self.hears_everyone {
-                break;
+            if self.hears_everyone || (new.is_empty() && unsettled.is_empty()) {
+                return Ok(pids);
+            }
+            if new.is_empty() {
+                wait_for_births(unsettled.drain(..));
+                continue;
             }
             if (self.threads.len() + new.len()) * self.cpus > spare_descriptors() {
                 self.hear_everyone()?;
@@ -76,9 +82,12 @@ impl Watcher {
             for tid in new {
                 self.open_on_each_cpu(Some(tid))?;
                 self.threads.insert(tid);
+                unsettled.push(tid);
             }
         }
-        Ok(pids)
+        // The target never holds still, so some of its tasks may have no event.
+        self.hear_everyone()?;
+        Ok(members())
     }
 
     /// Takes the records that have come. Those of different CPUs are not in order.

@@ -13,13 +13,12 @@ use std::{io, thread};
 use super::{Batch, Site, is_confined, refused};
 use crate::attach::sys::perf::{self, Event, Place};
 use crate::attach::{Job, open_on_thread};
+use crate::family::wait_for_births;
 use crate::tracefs::{Definition, Kind, Tracefs};
 use crate::{Result, features};
 
 /// Each pass is only for the tasks that were born during the one before.
 const MAX_PASSES: usize = 32;
-/// A task that is being made inherits nothing from a new event, and is not listed until it is made.
-const TIME_TO_BE_BORN: Duration = Duration::from_millis(1);
 
 /// The fields are dropped in this order.
 struct Probed {
@@ -132,22 +131,24 @@ impl Probed {
     /// Gives up, with false, on a target that makes threads faster than they can be given events.
     fn follow(&mut self, job: &Job, event: Event, action: &str) -> Result<bool> {
         let event = job.inherited(event).bound_to_its_task();
-        let (mut seen, mut has_waited) = (HashSet::new(), false);
+        let mut seen = HashSet::new();
+        // Those that may have begun a fork before they had an event.
+        let mut unsettled = Vec::new();
         for _ in 0..MAX_PASSES {
             let mut tids = job.threads()?;
             tids.retain(|&tid| seen.insert(tid));
             if tids.is_empty() {
-                if has_waited {
+                if unsettled.is_empty() {
                     return Ok(true);
                 }
-                thread::sleep(TIME_TO_BE_BORN);
-                has_waited = true;
+                wait_for_births(unsettled.drain(..));
             }
             // The newest first, as they may exit soon, leaving children that are not listed.
             for tid in tids.into_iter().rev() {
                 let opened = open_on_thread(event, tid);
                 self.events
                     .extend(opened.map_err(|error| features::refusal(action, error))?);
+                unsettled.push(tid);
             }
         }
         Ok(false)
