@@ -18,6 +18,7 @@ mod program;
 mod ring;
 mod runtime;
 mod sites;
+pub mod tasks;
 pub mod tracefs;
 mod wait;
 

@@ -117,15 +117,8 @@ impl PerfMap {
 /// A little more than the time since the process started: these clocks are coarse.
 fn age(pid: u32) -> Option<Duration> {
     const TICKS_PER_SECOND: f64 = 100.0;
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let started: f64 = stat
-        .rsplit_once(')')?
-        .1
-        .split_whitespace()
-        .nth(19)?
-        .parse()
-        .ok()?;
+    const START_TIME: usize = 22;
+    let started: f64 = tracelua_probes::tasks::stat_field(&format!("/proc/{pid}"), START_TIME)?;
     let uptime = fs::read_to_string("/proc/uptime").ok()?;
     let uptime: f64 = uptime.split_whitespace().next()?.parse().ok()?;
     Duration::try_from_secs_f64(uptime - started / TICKS_PER_SECOND + 1.0).ok()

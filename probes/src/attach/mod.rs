@@ -15,7 +15,8 @@ pub use attachment::{Attachment, detach_all};
 
 pub use crate::point::KprobeMechanism;
 
-use crate::family::{self, Roll};
+use crate::family::Roll;
+use crate::tasks;
 use crate::{Class, Error, Flavour, Point, Program, Result, Runtime, Scope, SiteId, features};
 
 /// Names the mechanisms to use in place of the best ones, with commas between them.
@@ -139,7 +140,7 @@ impl Job<'_> {
     fn threads(&self) -> Result<Vec<u32>> {
         let tids = match self.scope {
             Scope::Family(_) => Roll::of(self.runtime)?.tids(),
-            Scope::Process(pid) => family::threads(pid),
+            Scope::Process(pid) => tasks::threads(pid),
             Scope::System => Vec::new(),
         };
         sys::make_room_for_descriptors(tids.len());

@@ -3,10 +3,10 @@
 //! A new task inherits perf events early in its fork, and shows up only at the end. So one that is
 //! being born when its parent gets an event has none, and no list has it yet.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use super::stat_fields;
+use crate::tasks::stat_field;
 use crate::wait::wait_for_stalled_cpus;
 
 /// A busy thread cannot be told from a forking one, so the wait needs an end.
@@ -33,7 +33,7 @@ pub(crate) fn wait_for_births(tids: impl IntoIterator<Item = u32>) {
 
 /// Within a fork, a thread runs or sleeps uninterruptibly.
 fn may_be_forking(tid: u32) -> bool {
-    let stat = fs::read(format!("/proc/{tid}/task/{tid}/stat")).unwrap_or_default();
-    let state = stat_fields(&stat).and_then(|mut fields| fields.next());
-    matches!(state, Some("R" | "D"))
+    const STATE: usize = 3;
+    let state = stat_field(&format!("/proc/{tid}/task/{tid}"), STATE);
+    matches!(state, Some('R' | 'D'))
 }

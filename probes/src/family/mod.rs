@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use crate::attach::sys;
+use crate::tasks::{parent_of, processes, threads};
 use crate::{Error, Result, Runtime, Shared, features};
 pub(crate) use births::wait_for_births;
 
@@ -96,7 +97,7 @@ impl Roll {
         let mut outsiders = HashMap::new();
         for search in 1..=MAX_SEARCHES {
             let (mut grew, mut vanished) = (false, false);
-            let pids: BTreeSet<u32> = numbered_entries("/proc").into_iter().collect();
+            let pids: BTreeSet<u32> = processes().into_iter().collect();
             // A process whose parent has gone has a new one, which may be a member.
             outsiders.retain(|_, parent| pids.contains(parent));
             // The newest first, as they may be gone soon, leaving children that are not listed.
@@ -122,41 +123,5 @@ impl Roll {
             }
         }
         Ok(())
-    }
-}
-
-/// The threads that a process has now.
-pub(crate) fn threads(pid: u32) -> Vec<u32> {
-    numbered_entries(&format!("/proc/{pid}/task"))
-}
-
-fn numbered_entries(folder: &str) -> Vec<u32> {
-    let entries = fs::read_dir(folder).into_iter().flatten();
-    let numbers = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    numbers.collect()
-}
-
-fn parent_of(pid: u32) -> Option<u32> {
-    parent_in_stat(&fs::read(format!("/proc/{pid}/stat")).ok()?)
-}
-
-fn parent_in_stat(stat: &[u8]) -> Option<u32> {
-    stat_fields(stat)?.nth(1)?.parse().ok()
-}
-
-/// The fields after a task's name, from its state on.
-fn stat_fields(stat: &[u8]) -> Option<impl Iterator<Item = &str>> {
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    Some(str::from_utf8(after_name).ok()?.split_whitespace())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_cannot_forge_a_parent() {
-        assert_eq!(parent_in_stat(b"9 (a) S 1 (\xff) R 42 9 9"), Some(42));
-        assert_eq!(parent_in_stat(b""), None);
     }
 }

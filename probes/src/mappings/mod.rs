@@ -5,7 +5,7 @@ mod proc;
 mod record;
 mod watcher;
 
-pub use proc::{current_mappings, exists, processes, start_of_stack};
+pub use proc::{current_mappings, exists, start_of_stack};
 pub use record::{Change, Mapped, Record};
 pub use watcher::Watcher;
 

@@ -5,30 +5,20 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use super::Mapped;
-
-pub fn processes() -> Vec<u32> {
-    numbered_entries("/proc")
-}
+use crate::tasks::{parent_of, processes, stat_field, threads};
 
 pub fn exists(pid: u32) -> bool {
     fs::symlink_metadata(format!("/proc/{pid}")).is_ok()
 }
 
-pub(super) fn threads(pid: u32) -> Vec<u32> {
-    numbered_entries(&format!("/proc/{pid}/task"))
-}
-
 /// A process and its descendants.
 pub(super) fn family(root: u32) -> Vec<u32> {
-    const PARENT: usize = 4;
-    let parent = |pid| Some((pid, stat_field(&format!("/proc/{pid}/stat"), PARENT)?));
+    let parent = |pid| Some((pid, parent_of(pid)?));
     let parents: Vec<_> = processes().into_iter().filter_map(parent).collect();
     let mut family = vec![root];
     let mut next = 0;
     while let Some(&pid) = family.get(next).filter(|_| next <= parents.len()) {
-        let children = parents
-            .iter()
-            .filter(|(_, parent)| *parent == u64::from(pid));
+        let children = parents.iter().filter(|(_, parent)| *parent == pid);
         family.extend(children.map(|(child, _)| *child));
         next += 1;
     }
@@ -51,7 +41,7 @@ pub fn current_mappings(pid: u32) -> Vec<Mapped> {
 /// Differs, as a rule, after each exec.
 pub fn start_of_stack(pid: u32) -> Option<u64> {
     const START_STACK: usize = 28;
-    let read = |folder: String| stat_field(&(folder + "/stat"), START_STACK).filter(|&it| it != 0);
+    let read = |folder: String| stat_field(&folder, START_STACK).filter(|&it| it != 0);
     from_live_thread(pid, read)
 }
 
@@ -59,20 +49,6 @@ pub fn start_of_stack(pid: u32) -> Option<u64> {
 fn from_live_thread<T>(pid: u32, read: impl Fn(String) -> Option<T>) -> Option<T> {
     let from_thread = |tid| read(format!("/proc/{pid}/task/{tid}"));
     read(format!("/proc/{pid}")).or_else(|| threads(pid).into_iter().find_map(from_thread))
-}
-
-fn numbered_entries(folder: &str) -> Vec<u32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect()
-}
-
-/// Fields are numbered as in proc(5). The second is a name, which may hold anything.
-fn stat_field(path: &str, number: usize) -> Option<u64> {
-    let stat = fs::read(path).ok()?;
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    after_name.split_whitespace().nth(number - 3)?.parse().ok()
 }
 
 fn parse_line(line: &[u8]) -> Option<Mapped> {

@@ -12,7 +12,7 @@ use libbpf_sys::{PERF_COUNT_SW_DUMMY, PERF_SAMPLE_TIME, PERF_TYPE_SOFTWARE, perf
 use super::proc;
 use super::record::{Change, Record};
 use crate::family::wait_for_births;
-use crate::{Error, Result, Scope, Shared, Waiter};
+use crate::{Error, Result, Scope, Shared, Waiter, tasks};
 
 const RING_SIZE: usize = 512 << 10;
 /// A ring with less room than this may have turned a record away.
@@ -54,7 +54,7 @@ impl Watcher {
     /// Reports on a scope from now on, and perhaps on other processes. Gives those that it has now.
     pub fn watch(&mut self, scope: Scope) -> Result<Vec<u32>> {
         let members = || match scope {
-            Scope::System => proc::processes(),
+            Scope::System => tasks::processes(),
             Scope::Family(root) => proc::family(root),
             Scope::Process(pid) => vec![pid],
         };
@@ -66,7 +66,7 @@ impl Watcher {
         let mut unsettled = Vec::new();
         for _ in 0..MOST_LOOKS {
             let pids = members();
-            let threads = pids.iter().flat_map(|&pid| proc::threads(pid));
+            let threads = pids.iter().flat_map(|&pid| tasks::threads(pid));
             let new: Vec<_> = threads.filter(|tid| !self.threads.contains(tid)).collect();
             if self.hears_everyone || (new.is_empty() && unsettled.is_empty()) {
                 return Ok(pids);

@@ -11,6 +11,7 @@ use super::{Resolver, hook, matches};
 use crate::error::{Error, Result};
 use crate::hook::{Function, Hook, Resolved};
 use crate::resolve::user::roles;
+use crate::symbols::kernel::is_generated_code;
 use crate::types::{signature, suggestion};
 
 /// The module of the kernel proper, in a spec.
@@ -49,7 +50,7 @@ impl<'a> Symbol<'a> {
         let (kind, rest) = rest.split_once(' ')?;
         let (name, module) = name_and_module(rest);
         let is_padding = name.starts_with("__pfx_") || name.starts_with("__cfi_");
-        let is_generated = module.is_some_and(|it| it == "bpf" || it.starts_with("__builtin__"));
+        let is_generated = module.is_some_and(is_generated_code);
         (matches!(kind, "t" | "T" | "w" | "W") && !is_padding && !is_generated).then(|| Self {
             name,
             module,

@@ -1,0 +1,48 @@
+//! The processes and threads that `/proc` lists, and the fields of their `stat` files.
+
+use std::fs;
+use std::str::FromStr;
+
+const PARENT: usize = 4;
+
+pub fn processes() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+pub(crate) fn threads(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+pub(crate) fn parent_of(pid: u32) -> Option<u32> {
+    stat_field(&format!("/proc/{pid}"), PARENT)
+}
+
+/// A field of the `stat` in a task's folder, numbered as in proc(5), from the third on.
+pub fn stat_field<T: FromStr>(folder: &str, number: usize) -> Option<T> {
+    field_in(&fs::read(format!("{folder}/stat")).ok()?, number)
+}
+
+/// The second field is a name, which may hold anything.
+fn field_in<T: FromStr>(stat: &[u8], number: usize) -> Option<T> {
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    after_name.split_whitespace().nth(number - 3)?.parse().ok()
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_a_parent() {
+        let parent_in_stat = |stat: &[u8]| field_in::<u32>(stat, PARENT);
+        assert_eq!(parent_in_stat(b"9 (a) S 1 (\xff) R 42 9 9"), Some(42));
+        assert_eq!(parent_in_stat(b""), None);
+    }
+}
