@@ -12,7 +12,8 @@ use crate::doc::Topic;
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::host::Host;
-use crate::stack::{self, Stack, Stacks};
+use crate::language::FrameKind;
+use crate::stack::{self, Request, Stack, Stacks};
 use crate::unwind::{Limit, Mode, WalkEnd};
 
 pub(crate) struct StackState {
@@ -38,11 +39,11 @@ pub(crate) const BUILTINS: &[Builtin<StackState>] = &[
         compile: Some(|_, cg, arguments| Side::User.compile(cg, arguments)),
         ..documented(
             "ustack",
-            r#"fun(options?: "auto"|"dwarf"|"fp"|{mode?: "auto"|"dwarf"|"fp", limit?: integer}): Stack"#,
+            r#"fun(options?: "auto"|"dwarf"|"fp"|{mode?: "auto"|"dwarf"|"fp", limit?: integer, only?: "native"|"python"|"java"}): Stack"#,
             "The user stack of the event. The mode `auto`, the default, walks by unwind tables, and by \
              frame pointers where code has no tables and is known to keep them; `dwarf` and `fp` use \
-             only the one. `limit` is 1,000 frames by default and at most 100,000. \
-             A kernel thread's is empty.",
+             only the one, and give no Python or Java frames. `only` keeps one kind of frame. `limit` \
+             counts the frames that are kept: 1,000 by default and at most 100,000. A kernel thread's is empty.",
         )
     },
     Builtin {
@@ -136,18 +137,23 @@ pub(crate) const BUILTINS: &[Builtin<StackState>] = &[
         "boolean",
         "Whether the function had already left by a tail call, and was restored from debug info.",
     ),
+    documented(
+        "Frame.kind",
+        r#""native"|"kernel"|"jit"|"python"|"java""#,
+        "What kind of code the frame is in.",
+    ),
+    documented(
+        "Frame.approximate",
+        "boolean",
+        "Whether it is compiled Java between two safepoints, whose line and inlined methods are \
+         those of the next one.",
+    ),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Side {
     User,
     Kernel,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Request {
-    mode: Mode,
-    limit: Limit,
 }
 
 impl Side {
@@ -158,10 +164,10 @@ impl Side {
         }
     }
 
-    /// The mode as captures have it. The kernel walks its own stack in one way only.
-    fn code(self, mode: Mode) -> u64 {
+    /// The request as captures have it. The kernel walks its own stack in one way only.
+    fn code(self, request: Request) -> u64 {
         match self {
-            Self::User => mode as u64,
+            Self::User => request.code().into(),
             Self::Kernel => MODE_KERNEL,
         }
     }
@@ -180,10 +186,13 @@ impl Side {
                     match shown(&key).as_str() {
                         "mode" => request.mode = self.mode(&value)?,
                         "limit" => request.limit = self.limit(&value)?,
+                        "only" if self == Self::User => request.only = Some(self.kind(&value)?),
                         key => {
-                            return Err(
-                                self.refuse(format!("unknown option '{key}'; use mode or limit"))
-                            );
+                            let known = match self {
+                                Self::User => "mode, limit or only",
+                                Self::Kernel => "mode or limit",
+                            };
+                            return Err(self.refuse(format!("unknown option '{key}'; use {known}")));
                         }
                     }
                 }
@@ -195,7 +204,22 @@ impl Side {
                 );
             }
         }
-        Ok(request)
+        match request.only.filter(|&it| it != FrameKind::Native) {
+            Some(kind) if request.mode != Mode::Auto => Err(self.refuse(format!(
+                r#"only the mode "auto" gives {} frames"#,
+                kind.name()
+            ))),
+            _ => Ok(request),
+        }
+    }
+
+    fn kind(self, value: &mlua::Value) -> Result<FrameKind> {
+        let name = shown(value);
+        Request::kind_named(&name).ok_or_else(|| {
+            self.refuse(format!(
+                r#"unknown kind of frame '{name}'; use "native", "python" or "java""#
+            ))
+        })
     }
 
     fn mode(self, value: &mlua::Value) -> Result<Mode> {
@@ -229,11 +253,10 @@ impl Side {
         let stack = match (stacks.guest_sample(), state.host.event()) {
             (Some(walk), _) if self == Self::Kernel => walk(request.mode, request.limit),
             (Some(_), _) => stacks.intern(Vec::new(), WalkEnd::Complete, request.limit),
-            (None, Some(event)) => captured(stacks, &event, self.code(request.mode), request.limit)
-                .ok_or_else(|| {
-                    let why = "this stack was not captured; call it directly from the action";
-                    crate::captured::missing(&state.host, lua, self.refuse(why).to_string())
-                })?,
+            (None, Some(event)) => self.captured(stacks, &event, request).ok_or_else(|| {
+                let why = "this stack was not captured; call it directly from the action";
+                crate::captured::missing(&state.host, lua, self.refuse(why).to_string())
+            })?,
             (None, None) => {
                 return Err(self
                     .refuse("there is no event; call it in a probe's action")
@@ -254,7 +277,14 @@ impl Side {
                         .into_iter()
                         .take(if self == Self::User { 3 } else { 1 })
                     {
-                        self.capture(cg, Request { mode, limit });
+                        self.capture(
+                            cg,
+                            Request {
+                                mode,
+                                limit,
+                                only: None,
+                            },
+                        );
                     }
                     return Err(Stop::needs_lua("the options of a stack are not constant"));
                 };
@@ -266,15 +296,15 @@ impl Side {
     }
 
     fn capture(self, cg: &mut Codegen, request: Request) -> Slot {
-        let (mode, limit) = (
-            Operand::Const(request.mode as i64),
+        let (code, limit) = (
+            Operand::Const(request.code().into()),
             Operand::Const(request.limit.code().into()),
         );
         cg.use_stacks();
         match self {
             Self::User => {
                 cg.explain_capture("the user stack");
-                cg.call(RuntimeCall::Ustack(mode, limit))
+                cg.call(RuntimeCall::Ustack(code, limit))
             }
             Self::Kernel => {
                 cg.explain_capture("the kernel stack");
@@ -282,23 +312,29 @@ impl Side {
             }
         }
     }
-}
 
-/// The stack that was captured for this request, or for a larger limit.
-fn captured(stacks: &Stacks, event: &Event, mode: u64, limit: Limit) -> Option<Stack> {
-    let limit_of = |key: [u64; 2]| Limit::from_code(key[1] as u32);
-    let captures = event
-        .captures
-        .iter()
-        .filter(|it| it.kind == CaptureKind::Stack as u16);
-    let capture = captures
-        .filter(|it| it.key[0] == mode && limit_of(it.key).frames() >= limit.frames())
-        .min_by_key(|it| limit_of(it.key) != limit)?;
-    let stack = stacks.resolve(capture.word());
-    Some(match limit_of(capture.key) == limit {
-        true => stack,
-        false => stacks.cut(&stack, limit),
-    })
+    /// The stack that was captured for this request, or one that holds all that it asks for.
+    fn captured(self, stacks: &Stacks, event: &Event, request: Request) -> Option<Stack> {
+        let exact = [self.code(request), request.limit.code().into()];
+        let unfiltered = self.code(Request {
+            only: None,
+            ..request
+        });
+        let is_enough = |[code, limit]: [u64; 2]| {
+            let frames = Limit::from_code(limit as u32).frames();
+            code == exact[0] && frames >= request.limit.frames()
+                || code == unfiltered && frames == Limit::MAX as usize
+        };
+        let captures = event.captures.iter();
+        let capture = captures
+            .filter(|it| it.kind == CaptureKind::Stack as u16 && is_enough(it.key))
+            .min_by_key(|it| it.key != exact)?;
+        let stack = stacks.resolve(capture.word());
+        Some(match capture.key == exact {
+            true => stack,
+            false => stacks.narrow(&stack, request),
+        })
+    }
 }
 
 fn shown(value: &mlua::Value) -> String {

@@ -201,7 +201,7 @@ impl Names {
     fn stack(&self, stacks: &Stacks, sample: &Sample, mode: Mode, limit: Limit) -> Stack {
         let walk = sample.walks.by(mode);
         let mut frames = Vec::new();
-        for &CodeAddress { address, role } in &walk.frames {
+        for &CodeAddress { address, role, .. } in &walk.frames {
             let address = address.wrapping_sub(self.image.slide);
             match &self.image.symbols {
                 Symbols::Map(_) => frames.push(self.plain_frame(Some((address, role.interrupted)))),

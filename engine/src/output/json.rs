@@ -86,6 +86,8 @@ fn stack(stack: &Stack) -> String {
             ("line", frame.line().map_or(NULL.into(), |n| n.to_string())),
             ("inlined", frame.is_inlined().to_string()),
             ("tail_call", frame.is_tail_call().to_string()),
+            ("kind", string(frame.kind().name())),
+            ("approximate", frame.is_approximate().to_string()),
         ])
     });
     object([

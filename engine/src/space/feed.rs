@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use tracelua_probes::mappings::{self, Change, Record, Watcher};
-use tracelua_probes::{Scope, Waiter};
+use tracelua_probes::{Runtime, Scope, Waiter};
 
 use super::copies::Copies;
 use super::perf_maps::PerfMaps;
@@ -13,6 +13,7 @@ use super::{Backing, Mapping, Space};
 use crate::binary::{Binaries, Binary};
 use crate::budget::Resource;
 use crate::error::Result;
+use crate::language::{Languages, may_be_runtime};
 use crate::notice::Notices;
 
 /// So many wait only if the unwinder is stuck on a file.
@@ -24,6 +25,7 @@ pub(crate) struct MappingFeed {
     binaries: Arc<Binaries>,
     watcher: Watcher,
     pub perf_maps: PerfMaps,
+    pub languages: Languages,
     /// The processes of interest, unless all are.
     members: Option<HashSet<u32>>,
     pending: VecDeque<Update>,
@@ -58,10 +60,16 @@ pub(super) enum Step {
 }
 
 impl MappingFeed {
-    pub fn new(binaries: Arc<Binaries>, notices: Notices, waiter: Arc<Waiter>) -> Result<Self> {
+    pub fn new(
+        binaries: Arc<Binaries>,
+        notices: Notices,
+        waiter: Arc<Waiter>,
+        runtime: Arc<Runtime>,
+    ) -> Result<Self> {
         let bytes_a_thread = binaries.budget().limit(Resource::Watcher) as usize;
         Ok(Self {
             perf_maps: PerfMaps::new(notices, binaries.budget().clone()),
+            languages: Languages::new(runtime, binaries.budget().clone()),
             binaries,
             watcher: Watcher::new(waiter, bytes_a_thread)?,
             members: Some(HashSet::new()),
@@ -93,6 +101,11 @@ impl MappingFeed {
                 .collect();
             let mut space = Space::default().with_only(mappings);
             space.pid = pid;
+            for mapping in space.mappings() {
+                if scope != Scope::System || may_be_runtime(&mapping.name()) {
+                    self.look_for_runtime(pid, mapping);
+                }
+            }
             // Most of a whole system's files never show in a stack.
             let copies = (scope != Scope::System).then(|| {
                 space.mappings().for_each(|it| _ = it.open_early());
@@ -170,6 +183,7 @@ impl MappingFeed {
         for pid in pids.iter().filter(|&&pid| !mappings::exists(pid)) {
             self.members.as_mut().map(|members| members.remove(pid));
             self.perf_maps.forget(*pid);
+            self.languages.forget(*pid);
         }
     }
 
@@ -188,6 +202,14 @@ impl MappingFeed {
         let count = self.past_budget.entry(pid).or_default();
         *count += 1;
         Mapping::is_room_for(&self.binaries, *count)
+    }
+
+    fn look_for_runtime(&mut self, pid: u32, mapping: &Mapping) {
+        if let Some(Backing::File(binary)) = mapping.open_early()
+            && let Some(bias) = mapping.bias_of(binary)
+        {
+            self.languages.note_file(pid, binary, bias, false);
+        }
     }
 
     fn is_member(&self, pid: u32) -> bool {
@@ -214,6 +236,7 @@ impl MappingFeed {
             Change::Map(_) if !self.admits_mapping(pid) => Step::Untracked,
             Change::Map(mapped) => {
                 let mapping = Mapping::new(&self.binaries, pid, mapped, Some(nsecs));
+                self.look_for_runtime(pid, &mapping);
                 match mapping.open_early() {
                     Some(Backing::Generated) => self.perf_maps.note_code(pid),
                     Some(backing) => {
@@ -227,8 +250,14 @@ impl MappingFeed {
             }
         };
         match step {
-            Step::Fork { parent } => self.perf_maps.note_fork(pid, parent),
-            Step::Exec => self.perf_maps.forget(pid),
+            Step::Fork { parent } => {
+                self.perf_maps.note_fork(pid, parent);
+                self.languages.note_fork(pid, parent);
+            }
+            Step::Exec => {
+                self.perf_maps.forget(pid);
+                self.languages.forget(pid);
+            }
             _ => {}
         }
         self.push(Update { nsecs, pid, step });

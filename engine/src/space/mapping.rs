@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use tracelua_probes::mappings::Mapped;
 
-use crate::binary::{Binaries, Binary, MappedIdentity};
+use crate::binary::{Binaries, Binary, MappedIdentity, Segment};
 use crate::budget::{Budget, Charge, Resource};
 
 /// About what a mapping takes beside its path, with its place in a space.
@@ -176,6 +176,26 @@ impl Mapping {
     /// In the ELF file, which may be a member of the file that is mapped.
     pub fn offset_of(&self, address: u64) -> u64 {
         (self.offset_in_whole_file(address)).wrapping_sub(self.start_of_member())
+    }
+
+    /// What was added to the addresses of its file, if it has that file's code.
+    pub fn bias_of(&self, binary: &Binary) -> Option<u64> {
+        let (start, end) = (
+            self.offset_of(self.range.start),
+            self.offset_of(self.range.end),
+        );
+        let is_mapped = |it: &&Segment| it.offset < end && start < it.offset + it.file_size;
+        let mut code = binary.segments().iter().filter(|it| it.executable);
+        let segment = code.find(is_mapped)?;
+        let first_byte = self
+            .range
+            .start
+            .wrapping_add(segment.offset.wrapping_sub(start));
+        Some(first_byte.wrapping_sub(segment.address))
+    }
+
+    pub(super) fn name(&self) -> Arc<str> {
+        self.source.name()
     }
 
     pub(super) fn part(&self, range: Range<u64>) -> Self {

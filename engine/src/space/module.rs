@@ -3,24 +3,51 @@
 use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracelua_probes::abi::{LOCATION_INTERRUPTED, LOCATION_SIGNAL};
+use tracelua_probes::abi::{
+    LOCATION_INTERRUPTED, LOCATION_SIGNAL, PYTHON_NOTE, PYTHON_WORD, PythonNote,
+};
 
 use super::generated::{DatedNames, GeneratedNames};
 use super::{Backing, Mapping, Space};
 use crate::binary::Binary;
+use crate::language::FrameNames;
 use crate::notice::Notices;
 use crate::symbols::perf_map::Era;
 use crate::unwind::{Role, Tables};
 
 const OFFSET_MASK: u64 = LOCATION_INTERRUPTED - 1;
 const MODULE_SHIFT: u32 = LOCATION_SIGNAL.ilog2() + 1;
-const NUMBERS: usize = 1 << (64 - MODULE_SHIFT);
+const NUMBERS: usize = (PYTHON_WORD >> MODULE_SHIFT) as usize;
 
-/// A module's number, a role and an offset, as `bpf/unwind_rules.h` has them.
+/// A module's number, a role and an offset, as `bpf/unwind_rules.h` has them. Or else one of
+/// Python's words, which have none of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FrameWord(pub u64);
 
 impl FrameWord {
+    pub fn of_note(note: PythonNote) -> Self {
+        Self(PYTHON_NOTE | note as u64)
+    }
+
+    pub fn is_python(self) -> bool {
+        self.0 & PYTHON_WORD != 0
+    }
+
+    pub fn note(self) -> Option<PythonNote> {
+        let kind = PythonNote::ALL.get(usize::from(self.0 as u8));
+        kind.copied()
+            .filter(|_| self.0 & PYTHON_NOTE == PYTHON_NOTE)
+    }
+
+    pub fn is_python_frame(self) -> bool {
+        self.0 & PYTHON_NOTE == PYTHON_WORD
+    }
+
+    /// One of Python's words, without the bits that say so.
+    pub fn payload(self) -> u64 {
+        self.0 & !PYTHON_NOTE
+    }
+
     pub fn module(self) -> usize {
         (self.0 >> MODULE_SHIFT) as usize
     }
@@ -56,6 +83,8 @@ pub(crate) enum Module {
         base: u64,
         names: DatedNames,
     },
+    /// The code that one language runtime has generated, by offsets of its own choice.
+    Managed(Arc<dyn FrameNames>),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -63,6 +92,7 @@ enum Key {
     File(u32),
     Gone(Arc<str>),
     Generated { process: u64, base: u64, era: Era },
+    Managed(u32),
 }
 
 struct ModuleSlot {
@@ -113,7 +143,7 @@ impl Modules {
                 Some(Module::Generated { base, names })
             }
             (_, Key::Gone(name)) => Some(Module::Gone(name)),
-            (_, Key::File(_)) => None,
+            (_, Key::File(_) | Key::Managed(_)) => None,
         })?;
         if !matches!(backing, Backing::Refused(_)) {
             self.lend(number, space, mapping);
@@ -135,6 +165,18 @@ impl Modules {
         let make = || Some(Module::File(Arc::new(Tables::new(binary.clone()))));
         let number = self.number(Key::File(binary.id()), make)?;
         (offset <= OFFSET_MASK).then_some(location(number, offset))
+    }
+
+    /// The first location of a runtime's names, which stay open while it has the lease.
+    pub fn locate_managed(
+        &mut self,
+        serial: u32,
+        names: Arc<dyn FrameNames>,
+        lease: &Arc<()>,
+    ) -> Option<FrameWord> {
+        let number = self.number(Key::Managed(serial), || Some(Module::Managed(names)))?;
+        self.open.get_mut(&number)?.lease = Arc::downgrade(lease);
+        Some(location(number, 0))
     }
 
     /// How many modules no process maps, of those that were found through a process.

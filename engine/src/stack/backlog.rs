@@ -12,6 +12,8 @@ use tracelua_probes::abi::StackSnapshot;
 use super::finisher::Finisher;
 use super::lock;
 use super::pieces::StackCopy;
+use super::trace::Words;
+use crate::language::Instances;
 use crate::space::Space;
 
 /// Beyond this the ring is left to fill, and the kernel counts what it loses.
@@ -26,6 +28,9 @@ pub(super) struct Job {
     pub hijacks: Vec<[u64; 2]>,
     pub stack: StackCopy,
     pub space: Space,
+    pub languages: Instances,
+    /// The Python frames that the kernel has walked.
+    pub python: Words,
 }
 
 pub(super) struct Backlog {
@@ -46,7 +51,7 @@ struct Queue {
 
 impl Job {
     fn bytes(&self) -> usize {
-        size_of::<Self>() + self.stack.bytes + SPACE_BYTES
+        size_of::<Self>() + self.stack.bytes + self.python.bytes() + SPACE_BYTES
     }
 }
 

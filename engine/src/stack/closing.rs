@@ -48,7 +48,9 @@ impl Stacks {
         let traces = lock(&self.shared.traces);
         let unnamed = traces.get(id).filter(|known| known.named.get().is_none());
         match unnamed.map(|known| &known.trace) {
-            Some(Trace::User(trace)) => traces.frames(trace).unwrap_or_default(),
+            Some(Trace::User(trace)) => {
+                Vec::from_iter(traces.words(trace).unwrap_or_default().physical())
+            }
             _ => Vec::new(),
         }
     }

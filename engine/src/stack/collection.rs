@@ -174,7 +174,7 @@ impl Stacks {
             while let Some(id) = next.take().filter(|id| seen.insert(*id)) {
                 let known = lock(&self.shared.traces).keep(id);
                 if let Some(Trace::User(trace)) = known.as_ref().map(|it| &it.trace) {
-                    for &location in &trace.frames {
+                    for location in trace.words.physical() {
                         (locations.entry(location.module()).or_default()).insert(location);
                     }
                     next = trace.inner;

@@ -103,7 +103,12 @@ impl Collector {
         let (waiter, bell) = (Arc::new(Waiter::new()?), Bell::new()?);
         waiter.watch(bell.as_fd())?;
         let (binaries, notices) = (shared.binaries.clone(), shared.notices.clone());
-        *lock(&shared.feed) = Some(MappingFeed::new(binaries, notices, waiter.clone())?);
+        *lock(&shared.feed) = Some(MappingFeed::new(
+            binaries,
+            notices,
+            waiter.clone(),
+            runtime.clone(),
+        )?);
         let mut intake = Intake::new(shared.clone(), backlog.clone());
         let mut collector = Self {
             workers: Arc::new(Workers {

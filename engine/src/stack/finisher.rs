@@ -4,17 +4,18 @@ mod jit_rules;
 
 use std::sync::{Arc, Mutex};
 
-use tracelua_probes::abi::Goroutine;
+use tracelua_probes::abi::{Goroutine, StackSnapshot};
 
 use self::jit_rules::{JitRules, LiveCode};
 use super::backlog::Job;
 use super::collector::Shared;
-use super::lock;
 use super::publisher::Publisher;
-use super::trace::{Trace, UserTrace};
-use crate::space::{FrameWord, Module, Modules};
+use super::trace::{Trace, UserTrace, Words};
+use super::{Request, lock, weave};
+use crate::language::{Stopped, Walker, runtime_in};
+use crate::space::{Backing, FrameWord, Module, Modules};
 use crate::unwind::{
-    self, Arch, CodeKind, JitPlace, Limit, Mode, Registers, Rule, StoppedThread, Walk, WalkEnd,
+    self, Arch, CodeKind, JitPlace, ManagedFrame, Registers, Rule, StoppedThread, Walk, WalkEnd,
 };
 
 pub(super) struct Finisher {
@@ -35,16 +36,22 @@ impl Finisher {
     }
 
     pub fn finish(&mut self, mut job: Job) {
-        let shared = &*self.shared;
-        let mut walk = Copied::new(&job, &shared.modules, &mut self.jit_rules).walk();
+        let shared = &*self.shared.clone();
+        for (_, instance) in job.languages.iter() {
+            if instance.prepare() {
+                shared.with_feed(|feed| feed.languages.publish(job.snapshot.pid));
+            }
+        }
+        let mut walk = self.walk(&job);
         // No record tells of code that `mremap` has moved.
         if walk.ending == WalkEnd::NotCode
             && let Some(process) = lock(&shared.processes).owner(&job.space)
         {
             process.consult_proc(&shared.binaries, job.snapshot.generation);
             job.space = process.space.filling_gaps_of(&job.space);
-            walk = Copied::new(&job, &shared.modules, &mut self.jit_rules).walk();
+            walk = self.walk(&job);
         }
+        self.look_for_runtimes(&job, &walk);
         for (key, rule) in self.jit_rules.used.drain(..) {
             if let Some(publisher) = &mut self.publisher {
                 publisher.jit_rule(key, rule);
@@ -53,14 +60,19 @@ impl Finisher {
         let mut thread = Copied::new(&job, &shared.modules, &mut self.jit_rules);
         let mut frames = Vec::with_capacity(walk.frames.len());
         for frame in &walk.frames {
+            if let Some(location) = frame.location {
+                frames.push((FrameWord(location), *frame));
+                continue;
+            }
             let Some((location, module)) = thread.locate(frame.address) else {
                 break;
             };
-            frames.push(location.with_role(frame.role));
+            frames.push((location.with_role(frame.role), *frame));
             if let Some(publisher) = &mut self.publisher {
                 publisher.rule(location.with_role(frame.role), module);
             }
         }
+        drop(thread);
         if let Some(publisher) = &self.publisher
             && let Some(process) = lock(&shared.processes).owner(&job.space)
         {
@@ -71,14 +83,66 @@ impl Finisher {
                 &walk,
             );
         }
+        let all = weave::merge(&job.python.all, frames.into_iter());
         let trace = UserTrace {
             inner: None,
-            frames: frames.into(),
+            words: Words { all, ..job.python },
             ending: walk.ending,
-            limit: Limit::from_code(job.snapshot.limit),
+            request: request_of(&job.snapshot),
         };
         lock(&shared.traces).insert(job.snapshot.id, Trace::User(trace));
     }
+
+    fn walk(&mut self, job: &Job) -> Walk {
+        let mut thread = Copied::new(job, &self.shared.modules, &mut self.jit_rules);
+        for (serial, instance) in job.languages.iter() {
+            if let Some((names, lease)) = instance.generated_names()
+                && let Some(first) = lock(thread.modules).locate_managed(serial, names, lease)
+            {
+                thread
+                    .walkers
+                    .extend(instance.walker(first.0, job.snapshot.nsecs));
+            }
+        }
+        let (request, registers) = (request_of(&job.snapshot), thread.registers());
+        let walk = unwind::walk(
+            Arch::HOST,
+            registers,
+            &mut thread,
+            request.mode,
+            request.reach(),
+        );
+        if let Some(publisher) = &mut self.publisher {
+            let places = thread.walkers.iter_mut().flat_map(|it| it.take_places());
+            places.for_each(|place| publisher.java_place(&place));
+        }
+        walk
+    }
+
+    /// For those in files that were not opened when they were mapped.
+    fn look_for_runtimes(&self, job: &Job, walk: &Walk) {
+        let mut last = 0..0;
+        for frame in &walk.frames {
+            if !last.contains(&frame.address)
+                && let Some(mapping) = job.space.mapping_at(frame.address)
+            {
+                last = mapping.range.clone();
+                if let Some(Backing::File(binary)) = mapping.backing_if_open()
+                    && runtime_in(binary).is_some()
+                    && let Some(bias) = mapping.bias_of(binary)
+                    && lock(&self.shared.processes).owner(&job.space).is_some()
+                {
+                    let pid = job.space.pid;
+                    (self.shared)
+                        .with_feed(|feed| feed.languages.note_file(pid, binary, bias, true));
+                }
+            }
+        }
+    }
+}
+
+fn request_of(snapshot: &StackSnapshot) -> Request {
+    Request::from_codes(snapshot.request, snapshot.limit)
 }
 
 /// A thread as its snapshot has it.
@@ -87,6 +151,7 @@ struct Copied<'a> {
     modules: &'a Mutex<Modules>,
     jit_rules: &'a mut JitRules,
     live: LiveCode,
+    walkers: Vec<Box<dyn Walker + 'a>>,
     /// The mapping of the last address, which is mostly that of the next: its start, size,
     /// first location and module.
     last: Option<(u64, u64, FrameWord, Module)>,
@@ -100,21 +165,13 @@ impl<'a> Copied<'a> {
             modules,
             jit_rules,
             live,
+            walkers: Vec::new(),
             last,
         }
     }
 
     fn registers(&self) -> Registers {
         Registers::from_pt_regs(Arch::HOST, &self.job.snapshot.regs)
-    }
-
-    fn walk(mut self) -> Walk {
-        let snapshot = &self.job.snapshot;
-        let (mode, limit) = (
-            Mode::from_code(snapshot.mode),
-            Limit::from_code(snapshot.limit),
-        );
-        unwind::walk(Arch::HOST, self.registers(), &mut self, mode, limit)
     }
 
     fn locate(&mut self, address: u64) -> Option<(FrameWord, &Module)> {
@@ -145,7 +202,7 @@ impl StoppedThread for Copied<'_> {
             }
             Some((_, Module::Gone(_))) => CodeKind::Gone,
             Some((_, Module::Generated { .. })) => CodeKind::Generated,
-            None => CodeKind::Unmapped,
+            Some((_, Module::Managed(_))) | None => CodeKind::Unmapped,
         }
     }
 
@@ -172,6 +229,19 @@ impl StoppedThread for Copied<'_> {
         if let Some(key) = self.live.key(place) {
             self.jit_rules.learn(key, place, rule);
         }
+    }
+
+    fn leave_managed(&mut self, registers: Registers, interrupted: bool) -> Option<ManagedFrame> {
+        let (job, instructions) = (
+            self.job,
+            interrupted.then(|| self.instructions(registers.ip)),
+        );
+        let frame = Stopped {
+            registers,
+            instructions: instructions.as_deref(),
+            stack: &|address| job.stack.word(address),
+        };
+        self.walkers.iter_mut().find_map(|it| it.leave(&frame))
     }
 
     fn goroutine(&self) -> Option<Goroutine> {

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::binary::Outline;
+use crate::language::{FrameKind, SourceFrame};
 
 /// A call that was in progress, or a function that was inlined into one.
 #[derive(Clone)]
@@ -22,6 +23,8 @@ pub(crate) struct Facts {
     pub line: Option<u32>,
     pub inlined: bool,
     pub tail_call: bool,
+    pub kind: FrameKind,
+    pub approximate: bool,
     /// The file, and the offset in it of a byte of the instruction that was running or calling.
     pub place: Option<(Arc<Outline>, u64)>,
 }
@@ -32,7 +35,33 @@ impl From<Facts> for Frame {
     }
 }
 
+impl From<SourceFrame> for Facts {
+    fn from(frame: SourceFrame) -> Self {
+        Self {
+            name: frame.name.to_string(),
+            module: format!("[{}]", frame.kind.name()).into(),
+            file: frame.file.as_deref().map(String::from),
+            line: frame.line,
+            inlined: frame.inlined,
+            kind: frame.kind,
+            approximate: frame.approximate,
+            ..Self::default()
+        }
+    }
+}
+
 impl Frame {
+    /// What kind of code it is in.
+    pub fn kind(&self) -> FrameKind {
+        self.0.kind
+    }
+
+    /// Whether it is compiled Java between two safepoints, whose line and inlined methods are
+    /// those of the next one.
+    pub fn is_approximate(&self) -> bool {
+        self.0.approximate
+    }
+
     /// The function's name as its source has it, or `module+0x...` if it has no symbol.
     pub fn name(&self) -> &str {
         &self.0.name
@@ -115,10 +144,12 @@ impl Hash for ByFacts {
             address,
             module,
             place,
+            file,
+            line,
             ..
         } = &*self.0.0;
         (
-            name,
+            (name, file, line),
             address,
             module,
             place.as_ref().map(|it| it.0.identity),
@@ -133,13 +164,16 @@ impl fmt::Display for Frame {
         if let Some(offset) = self.0.offset.filter(|_| !self.is_inlined()) {
             write!(f, "+{offset}")?;
         }
-        let inlined = if self.is_inlined() { ", inlined" } else { "" };
-        let left = if self.is_tail_call() {
-            ", tail call"
-        } else {
-            ""
-        };
-        write!(f, " ({}{inlined}{left})", Printable(self.module()))?;
+        write!(f, " ({}", Printable(self.module()))?;
+        let marks = [
+            (self.is_inlined(), "inlined"),
+            (self.is_tail_call(), "tail call"),
+            (self.is_approximate(), "approximate"),
+        ];
+        for (_, mark) in marks.into_iter().filter(|it| it.0) {
+            write!(f, ", {mark}")?;
+        }
+        f.write_str(")")?;
         if let (Some(file), Some(line)) = (self.file(), self.line()) {
             write!(f, " {}:{line}", Printable(file))?;
         }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tracelua_probes::abi::{self, CodeHash, KeptStack, Piece, StackRange, StackSnapshot};
+use tracelua_probes::abi::{
+    self, CodeHash, Definition, KeptStack, Piece, PythonCode, PythonText, StackRange, StackSnapshot,
+};
 
 use super::backlog::{Backlog, Job};
 use super::collector::Shared;
 use super::pieces::Pieces;
-use super::trace::Trace;
+use super::trace::{Trace, Words};
 use super::{lock, split};
+use crate::language::cpython::CodeReader;
 
 pub(super) struct Intake {
     shared: Arc<Shared>,
@@ -17,6 +20,9 @@ pub(super) struct Intake {
     /// By scratch.
     pieces: FxHashMap<u32, Pieces>,
     code_hashes: FxHashMap<u32, Vec<CodeHash>>,
+    /// With the id of the snapshot that is to follow them.
+    python: FxHashMap<u32, (u64, Words)>,
+    codes: CodeReader,
 }
 
 impl Intake {
@@ -26,6 +32,8 @@ impl Intake {
             backlog,
             pieces: FxHashMap::default(),
             code_hashes: FxHashMap::default(),
+            python: FxHashMap::default(),
+            codes: CodeReader::default(),
         }
     }
 
@@ -54,9 +62,23 @@ impl Intake {
             // A snapshot may have found the ring full after its hashes.
             hashes.retain(|it| it.snapshot == hash.snapshot);
             hashes.push(hash);
-        } else if let Some((id, trace)) = Trace::from_definition(record) {
-            lock(&self.shared.traces).insert(id, trace);
+        } else if let Some((text, bytes)) = split::<PythonText>(record)
+            && text.record == abi::RECORD_PYTHON_TEXT
+        {
+            self.codes.take_text(&text, bytes);
+        } else if let Some((code, _)) = split::<PythonCode>(record)
+            && code.record == abi::RECORD_PYTHON_CODE
+        {
+            let file = || self.shared.with_feed(|feed| feed.languages.file(code.file));
+            if let Some(code) = self.codes.take_code(&code, file) {
+                lock(&self.shared.traces).insert_code(code);
+            }
+        } else if let Some((definition, frames)) = split::<Definition>(record)
+            && definition.record != abi::RECORD_SNAPSHOT
+        {
+            self.define(&definition, frames);
         } else if let Some((snapshot, hijacks)) = split::<StackSnapshot>(record) {
+            let python = self.python.remove(&snapshot.claim);
             let mut hashes = self.code_hashes.remove(&snapshot.claim).unwrap_or_default();
             hashes.retain(|it| it.snapshot == snapshot.id);
             let space = self.shared.space_of(&snapshot, &hashes);
@@ -67,8 +89,28 @@ impl Intake {
                     .map(bytemuck::pod_read_unaligned)
                     .collect(),
                 space,
+                languages: self
+                    .shared
+                    .with_feed(|feed| feed.languages.of(snapshot.pid)),
+                python: python
+                    .filter(|it| it.0 == snapshot.id)
+                    .unwrap_or_default()
+                    .1,
                 snapshot,
             });
+        }
+    }
+
+    fn define(&mut self, definition: &Definition, frames: &[u8]) {
+        let mut traces = lock(&self.shared.traces);
+        if definition.record == abi::RECORD_SNAPSHOT_FRAMES {
+            let (snapshot, words) = self.python.entry(definition.claim).or_default();
+            if std::mem::replace(snapshot, definition.id) != definition.id {
+                *words = Words::default();
+            }
+            words.append(&Words::read(frames, |it| traces.code(it)));
+        } else if let Some(trace) = Trace::defined(definition, frames, |it| traces.code(it)) {
+            traces.insert(definition.id, trace);
         }
     }
 }

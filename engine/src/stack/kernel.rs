@@ -8,6 +8,7 @@ use tracelua_probes::abi::{ORIGIN_KPROBE, ORIGIN_SAMPLE, SEGMENT_FRAMES};
 use super::trace::KernelTrace;
 use super::{Facts, Frame};
 use crate::kallsyms::RunningSymbols;
+use crate::language::FrameKind;
 use crate::notice::Notices;
 use crate::symbols::kernel::is_generated_code;
 use crate::unwind::WalkEnd;
@@ -161,6 +162,7 @@ impl KernelNamer {
                 module: symbol
                     .and_then(|it| it.module.clone())
                     .unwrap_or("kernel".into()),
+                kind: FrameKind::Kernel,
                 ..Facts::default()
             })
         };

@@ -100,7 +100,7 @@ fn next_frame(
 
 /// A fresh table, so that a script which changes it does not change the stack.
 fn frame_table(lua: &Lua, frame: &Frame) -> mlua::Result<Table> {
-    let table = lua.create_table_with_capacity(0, 8)?;
+    let table = lua.create_table_with_capacity(0, 10)?;
     table.raw_set("name", frame.name())?;
     table.raw_set("offset", frame.offset() as i64)?;
     table.raw_set("address", frame.address() as i64)?;
@@ -109,5 +109,7 @@ fn frame_table(lua: &Lua, frame: &Frame) -> mlua::Result<Table> {
     table.raw_set("line", frame.line())?;
     table.raw_set("inlined", frame.is_inlined())?;
     table.raw_set("tail_call", frame.is_tail_call())?;
+    table.raw_set("kind", frame.kind().name())?;
+    table.raw_set("approximate", frame.is_approximate())?;
     Ok(table)
 }

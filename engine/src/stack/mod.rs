@@ -13,10 +13,12 @@ mod naming;
 mod pieces;
 mod publisher;
 mod reason;
+mod request;
 mod stacks;
 mod trace;
 mod traces;
 mod value;
+mod weave;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -25,6 +27,7 @@ pub(crate) use frame::Facts;
 pub use frame::Frame;
 pub(crate) use lua::{from_lua, release_unreachable, to_lua};
 pub use reason::StackReason;
+pub(crate) use request::Request;
 pub(crate) use stacks::Stacks;
 pub(crate) use value::Interner;
 pub use value::Stack;

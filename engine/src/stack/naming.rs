@@ -7,9 +7,12 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::frame::ByFacts;
+use super::weave::Physical;
 use super::{Facts, Frame};
 use crate::binary::Binary;
 use crate::budget::{Budget, Charge, Resource, has_free_descriptors};
+use crate::language::cpython::Code;
+use crate::language::{Evidence, FrameKind, FrameNames, RuntimeFile, runtime_in};
 use crate::notice::Notices;
 use crate::space::{FrameWord, Module};
 use crate::symbols::{Junction, Position, Symbolizer, passage};
@@ -25,6 +28,8 @@ const LINK_BYTES: u64 = 96;
 struct Named {
     frames: Box<[Frame]>,
     junction: Junction,
+    is_unclaimed: bool,
+    runtime: Option<(Arc<dyn RuntimeFile>, Evidence)>,
 }
 
 /// A frame whose caller did not plainly call it.
@@ -41,6 +46,8 @@ pub(super) struct Namer {
     named: FxHashMap<FrameWord, Named>,
     /// The callee's frames, then those that tail calls removed. `None` if the caller adds nothing.
     links: FxHashMap<Link, Option<Box<[Frame]>>>,
+    /// Emptied at each collection.
+    python: FxHashMap<FrameWord, Frame>,
     frames: FxHashSet<ByFacts>,
     charge: Charge,
 }
@@ -51,6 +58,7 @@ impl Namer {
             symbolizer: Symbolizer::new(notices),
             named: FxHashMap::default(),
             links: FxHashMap::default(),
+            python: FxHashMap::default(),
             frames: FxHashSet::default(),
             charge: budget.charge(Resource::Stacks, 0),
         }
@@ -70,9 +78,30 @@ impl Namer {
             let junction = position(&module, location)
                 .map(|it| Junction::at(it.binary, it.address, is_caller))
                 .unwrap_or_default();
-            self.named.insert(location, Named { frames, junction });
+            let runtime = position(&module, location).and_then(|it| {
+                let file = runtime_in(it.binary)?;
+                let evidence = file.evidence_at(it.binary, it.address);
+                Some((file, evidence))
+            });
+            let named = Named {
+                frames,
+                junction,
+                is_unclaimed: matches!(module, Module::Generated { .. }),
+                runtime,
+            };
+            self.named.insert(location, named);
         }
         self.named.get(&location).map(|named| &*named.frames)
+    }
+
+    pub fn python_frame(&mut self, word: FrameWord, code: &Code) -> Option<Frame> {
+        if let Some(known) = self.python.get(&word) {
+            return Some(known.clone());
+        }
+        let source = code.frames_at(word.payload() - code.id).pop()?;
+        let frame = self.intern(source.into());
+        self.python.insert(word, frame.clone());
+        Some(frame)
     }
 
     /// The frames of a whole stack, innermost first.
@@ -80,7 +109,7 @@ impl Namer {
         &mut self,
         locations: &[FrameWord],
         module: impl Fn(FrameWord) -> Option<Module>,
-    ) -> Option<Vec<Frame>> {
+    ) -> Option<Vec<Physical>> {
         for &location in locations {
             self.frames(location, || module(location))?;
         }
@@ -108,7 +137,13 @@ impl Namer {
                 self.links.insert(link, restored);
             }
             let linked = link.and_then(|link| self.links.get(&link)?.as_ref());
-            frames.extend_from_slice(linked.unwrap_or(&self.named.get(&callee)?.frames));
+            let named = self.named.get(&callee)?;
+            frames.push(Physical {
+                frames: linked.unwrap_or(&named.frames).to_vec(),
+                interrupted: callee.role().interrupted,
+                is_unclaimed: named.is_unclaimed,
+                runtime: named.runtime.clone(),
+            });
         }
         Some(frames)
     }
@@ -171,6 +206,7 @@ impl Namer {
         let stale = (self.links).extract_if(|it, _| !is_named(it.callee) || !is_named(it.caller));
         self.charge.subtract(stale.count() as u64 * LINK_BYTES);
         self.links.shrink_to(2 * self.links.len());
+        self.python = FxHashMap::default();
         let unused = self.frames.extract_if(|it| !it.0.is_shared());
         self.charge.subtract(unused.map(|it| it.0.bytes()).sum());
         self.named.shrink_to(2 * self.named.len());
@@ -194,8 +230,14 @@ impl Namer {
                 if let Some((name, offset)) = names.find(address) {
                     (facts.name, facts.offset) = (name.to_string(), Some(offset + past(role)));
                 }
+                facts.kind = FrameKind::Jit;
                 vec![facts]
             }
+            Module::Managed(names) => names
+                .frames_at(offset)
+                .into_iter()
+                .map(Facts::from)
+                .collect(),
         }
     }
 

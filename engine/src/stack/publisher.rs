@@ -2,12 +2,13 @@
 //!
 //! A map that is full only keeps stacks on the slower path, so failed updates are passed over.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use bytemuck::bytes_of;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tracelua_probes::Runtime;
-use tracelua_probes::abi::{self, BLOCK_SIZE, Block, MapName, SPACE_MAPPINGS};
+use tracelua_probes::abi::{self, BLOCK_SIZE, Block, JavaPlace, MapName, SPACE_MAPPINGS};
 
 use super::backlog::Job;
 use crate::space::{FrameWord, Mapping, Module, Modules, Published, Space};
@@ -29,6 +30,8 @@ pub(super) struct Publisher {
     places: FxHashSet<u64>,
     done: FxHashSet<FrameWord>,
     jit_rules: FxHashMap<u64, Rule>,
+    /// By key, a hash of what the kernel has.
+    java_places: FxHashMap<[u64; 2], u64>,
 }
 
 impl Publisher {
@@ -39,6 +42,7 @@ impl Publisher {
             places: FxHashSet::default(),
             done: FxHashSet::default(),
             jit_rules: FxHashMap::default(),
+            java_places: FxHashMap::default(),
         }
     }
 
@@ -83,6 +87,20 @@ impl Publisher {
             && let Some(rule) = rule.pack()
         {
             let _ = map.update(bytes_of(&key), bytes_of(&rule));
+        }
+    }
+
+    /// Like JIT rules, these are learnt anew when the map is full.
+    pub fn java_place(&mut self, place: &JavaPlace) {
+        let map = self.runtime.map(MapName::JavaPlaces);
+        if self.java_places.len() == abi::MAX_JAVA_PLACES {
+            for (key, _) in self.java_places.drain() {
+                map.delete(bytes_of(&key));
+            }
+        }
+        let hash = FxBuildHasher.hash_one(bytes_of(place));
+        if self.java_places.insert(bytemuck::cast(place.key), hash) != Some(hash) {
+            let _ = map.update(bytes_of(&place.key), bytes_of(place));
         }
     }
 

@@ -34,6 +34,12 @@ pub enum StackReason {
     Lost,
     /// The tracer's memory for stacks was used up.
     OverBudget,
+    /// Its Python or Java frames could not all be read.
+    UnreadableRuntime,
+    /// Its Python frames are corrupt.
+    CorruptRuntime,
+    /// The process has a version of Python or Java that is not supported.
+    UnsupportedRuntime,
 }
 
 impl StackReason {
@@ -55,6 +61,9 @@ impl StackReason {
             WalkEnd::Unsupported => Self::UnsupportedCode,
             WalkEnd::Lost => Self::Lost,
             WalkEnd::OverBudget => Self::OverBudget,
+            WalkEnd::RuntimeUnreadable => Self::UnreadableRuntime,
+            WalkEnd::RuntimeCorrupt => Self::CorruptRuntime,
+            WalkEnd::RuntimeUnknown => Self::UnsupportedRuntime,
         })
     }
 }

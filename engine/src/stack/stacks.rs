@@ -12,18 +12,23 @@ use super::collection::Schedule;
 use super::collector::{Collector, Shared};
 use super::kernel::KernelNamer;
 use super::naming::Namer;
-use super::trace::Trace;
+use super::trace::{Trace, UserTrace};
 use super::traces::Known;
-use super::{Frame, Interner, Stack, lock};
+use super::weave::{self, Interpreted};
+use super::{Frame, Interner, Request, Stack, lock};
 use crate::binary::{Binaries, Binary};
 use crate::budget::Resource;
 use crate::error::Result;
+use crate::language::FrameKind;
 use crate::loss::{Loss, LossKind};
 use crate::notice::Notices;
 use crate::runtime::LazyRuntime;
 use crate::space::{Backing, FrameWord, Mapping, MappingFeed, Module};
 use crate::symbols::Symbolizer;
 use crate::unwind::{Limit, Mode, Role, WalkEnd};
+
+const CORRUPT_PYTHON: &str = "a Python process has a circle of frames, or a name of over 64 KB; \
+                              such stacks have only their native frames";
 
 /// Gives the stack of a sample of an outside guest.
 type GuestSample = Rc<dyn Fn(Mode, Limit) -> Stack>;
@@ -166,12 +171,14 @@ impl Stacks {
         self.interner.borrow_mut().intern(frames, ending, limit)
     }
 
-    /// The same stack under a lower limit.
-    pub fn cut(&self, stack: &Stack, limit: Limit) -> Stack {
-        match stack.frames().len() > limit.frames() {
-            true => self.intern(stack.frames().to_vec(), WalkEnd::Limit, limit),
-            false => stack.clone(),
-        }
+    /// The same stack under a lower limit, and perhaps with only one kind of frame.
+    pub fn narrow(&self, stack: &Stack, request: Request) -> Stack {
+        self.select(stack.frames().to_vec(), stack.ending(), request)
+    }
+
+    fn select(&self, mut frames: Vec<Frame>, ending: WalkEnd, request: Request) -> Stack {
+        frames.retain(|it| weave::needs(request.only, it.kind()));
+        self.intern(frames, ending, request.limit)
     }
 
     /// While one is set, `kstack` asks it instead of the event.
@@ -275,7 +282,30 @@ impl Stacks {
 
     fn frames_at(&self, locations: impl IntoIterator<Item = FrameWord>) -> Option<Vec<Frame>> {
         let locations = Vec::from_iter(locations);
-        (self.namer.borrow_mut()).stack(&locations, |it| self.module(it))
+        let stack = (self.namer.borrow_mut()).stack(&locations, |it| self.module(it))?;
+        Some(stack.into_iter().flat_map(|it| it.frames).collect())
+    }
+
+    fn user_stack(&self, trace: &UserTrace) -> Option<Stack> {
+        let (words, request) = (lock(&self.shared.traces).words(trace)?, trace.request);
+        let (mut namer, mut codes) = (self.namer.borrow_mut(), words.codes.iter());
+        let physical = namer.stack(&Vec::from_iter(words.physical()), |it| self.module(it))?;
+        let name = |word| namer.python_frame(word, codes.next()?.as_ref()?);
+        let mut python = Interpreted::read(&words.all, name);
+        let mut outcome = Ok(());
+        if request.mode == Mode::Auto && weave::needs(request.only, FrameKind::Python) {
+            outcome = python.place(&physical, trace.ending, request.limit.frames());
+        }
+        if request.mode == Mode::Auto && weave::needs(request.only, FrameKind::Java) {
+            outcome = outcome.and(weave::check_generated(&physical));
+        }
+        match outcome {
+            Err((WalkEnd::RuntimeCorrupt, _)) => self.notices.warn(CORRUPT_PYTHON),
+            Err((_, Some(file))) => _ = file.refusal().inspect(|it| self.notices.warn(*it)),
+            _ => {}
+        }
+        let ending = outcome.map_or_else(|gap| gap.0, |()| trace.ending);
+        Some(self.select(python.weave(&physical), ending, request))
     }
 
     fn named(&self, known: &Known) -> Option<Stack> {
@@ -283,10 +313,7 @@ impl Stacks {
             return Some(stack.clone());
         }
         let stack = match &known.trace {
-            Trace::User(trace) => {
-                let locations = lock(&self.shared.traces).frames(trace)?;
-                self.intern(self.frames_at(locations)?, trace.ending, trace.limit)
-            }
+            Trace::User(trace) => self.user_stack(trace)?,
             Trace::Kernel(trace) => {
                 let (frames, ending) = self.kernel.borrow_mut().frames(trace);
                 self.intern(frames, ending, trace.limit)

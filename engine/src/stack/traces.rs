@@ -1,14 +1,16 @@
 //! What each stack id stands for, for as long as something may hold the id.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracelua_probes::abi::PROVISIONAL_STACK;
+use tracelua_probes::abi::{MAX_BYTECODE, PROVISIONAL_STACK};
 
 use super::Stack;
-use super::trace::{Trace, UserTrace};
+use super::trace::{Trace, UserTrace, Words};
 use crate::budget::{Budget, Charge, Resource};
+use crate::language::cpython::Code;
 use crate::space::FrameWord;
 use crate::unwind::Limit;
 
@@ -23,7 +25,7 @@ pub(super) struct Known {
 impl Known {
     fn bytes(&self) -> u64 {
         let frames = match &self.trace {
-            Trace::User(trace) => size_of_val(&*trace.frames),
+            Trace::User(trace) => trace.words.bytes(),
             Trace::Kernel(trace) => size_of_val(&*trace.addresses),
             Trace::Named(_) => 0,
         };
@@ -50,6 +52,8 @@ pub(super) struct Batch {
     by_id: FxHashMap<u64, Arc<Known>>,
     /// What snapshots have come to, each once.
     finished: FxHashSet<Arc<Known>>,
+    /// By id. A trace holds those that it needs.
+    codes: BTreeMap<u64, Arc<Code>>,
     charge: Charge,
 }
 
@@ -58,6 +62,7 @@ impl Batch {
         Self {
             by_id: FxHashMap::default(),
             finished: FxHashSet::default(),
+            codes: BTreeMap::new(),
             charge: budget.charge(Resource::Stacks, 0),
         }
     }
@@ -109,18 +114,37 @@ impl Traces {
         self.current.by_id.get(&id).or_else(condemned)
     }
 
-    /// All the frames of a trace, if no part of it is missing.
-    pub fn frames<'a>(&'a self, mut trace: &'a UserTrace) -> Option<Vec<FrameWord>> {
-        let mut parts = vec![&*trace.frames];
+    /// All the words of a trace, if no part of it is missing.
+    pub fn words<'a>(&'a self, mut trace: &'a UserTrace) -> Option<Words> {
+        let mut parts = vec![&trace.words];
         while let Some(inner) = trace.inner {
             match &self.get(inner)?.trace {
                 Trace::User(inner) if parts.len() < Limit::MAX as usize => trace = inner,
                 _ => return None,
             }
-            parts.push(&trace.frames);
+            parts.push(&trace.words);
         }
-        parts.reverse();
-        Some(parts.concat())
+        let mut words = Words::default();
+        parts.into_iter().rev().for_each(|part| words.append(part));
+        Some(words)
+    }
+
+    pub fn insert_code(&mut self, code: Code) {
+        let current = &mut self.current;
+        if let Entry::Vacant(entry) = current.codes.entry(code.id) {
+            match current.charge.try_add(ID_BYTES + code.bytes(), 100) {
+                true => _ = entry.insert(code.into()),
+                false => current.charge.budget().refuse(Resource::Stacks),
+            }
+        }
+    }
+
+    /// The code object of a Python frame.
+    pub fn code(&self, frame: FrameWord) -> Option<Arc<Code>> {
+        let ids = frame.payload().saturating_sub(MAX_BYTECODE)..=frame.payload();
+        let batches = std::iter::once(&self.current).chain(&self.condemned);
+        let nearest = batches.filter_map(|it| it.codes.range(ids.clone()).next_back());
+        Some(nearest.max_by_key(|(id, _)| **id)?.1.clone())
     }
 
     /// Begins a collection.

@@ -10,6 +10,7 @@ use rustc_hash::FxHashSet;
 use super::StackReason;
 use super::frame::{Frame, Printable};
 use crate::budget::{Budget, Charge, Resource};
+use crate::unwind::WalkEnd::{RuntimeCorrupt, RuntimeUnknown, RuntimeUnreadable};
 use crate::unwind::{Limit, WalkEnd};
 
 /// Named stacks stop at this percentage of the budget, so that those in use can still come in.
@@ -54,6 +55,10 @@ impl Stack {
         let name = |frame: &Frame| Printable(frame.name()).to_string().replace(';', ":");
         let names: Vec<_> = self.frames().iter().rev().map(name).collect();
         names.join(";")
+    }
+
+    pub(super) fn ending(&self) -> WalkEnd {
+        self.0.ending
     }
 
     /// Tells apart the stacks that are alive.
@@ -132,7 +137,10 @@ impl Interner {
     pub fn intern(&mut self, mut frames: Vec<Frame>, mut ending: WalkEnd, limit: Limit) -> Stack {
         if frames.len() > limit.frames() {
             frames.truncate(limit.frames());
-            ending = WalkEnd::Limit;
+            // These say that frames are missing before the cut too.
+            if !matches!(ending, RuntimeUnreadable | RuntimeCorrupt | RuntimeUnknown) {
+                ending = WalkEnd::Limit;
+            }
         }
         let contents = Contents {
             frames: frames.into(),

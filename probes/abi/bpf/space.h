@@ -44,7 +44,7 @@ struct task_struct___stacks {
 	unsigned int flags;
 	int tgid;
 	struct mm_struct___stacks *mm;
-	struct task_struct___stacks *group_leader;
+	struct task_struct___stacks *group_leader, *real_parent;
 	u64 start_time, self_exec_id;
 	unsigned long sas_ss_sp, sas_ss_size;
 	struct uprobe_task___stacks *utask;

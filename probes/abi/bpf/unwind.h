@@ -11,70 +11,10 @@
 #include "unwind_rules.h"
 #include "unwind_go.h"
 #include "unwind_snapshot.h"
+#include "unwind_ids.h"
+#include "languages.h"
 
-#define SEEN_STACKS 32768
-#define COLLECTION_SLOT SEEN_STACKS
 #define TASK_IS_KERNEL_THREAD 0x00200000
-TL_SHARE(u32, COLLECTION_SLOT);
-
-/*
- * The ids that user space has heard of lately, each plus the number of its collection, which is in
- * the last entry. A new collection has every id sent again, and frees those that do not come.
- */
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, SEEN_STACKS + 1);
-	__type(key, u32);
-	__type(value, u64);
-} stacks_seen SEC(".maps");
-
-TL_INLINE u64 *tl_seen_stack(u32 slot)
-{
-	return bpf_map_lookup_elem(&stacks_seen, &slot);
-}
-
-/* Tells user space of an id that is stored anew, which a scan of the maps could miss as it moves. */
-TL_API u64 tl_keep_stack(u64 id)
-{
-	u64 *seen = tl_seen_stack((id >> 32) % SEEN_STACKS), *collection = tl_seen_stack(COLLECTION_SLOT);
-	struct kept_stack kept = { RECORD_KEPT_STACK, 0, id };
-	u64 mark;
-
-	if (!seen || !collection || id == LOST_STACK)
-		return 0;
-	mark = id + *collection;
-	if (*seen != mark && !tl_ring_write(&stack_ring, &kept, sizeof(kept), false))
-		*seen = mark;
-	return 0;
-}
-
-/* Gives the definition in hand its id, and sees that user space gets it. */
-TL_API u64 tl_define_stack(struct scratch *s, u64 ending)
-{
-	struct definition *definition;
-	u64 id, mark, size, *seen, *collection;
-
-	if (!s)
-		return LOST_STACK;
-	definition = &s->unwind.definition;
-	id = tl_stack_mix(s->unwind.hash, ending << 40 | (u64)definition->record << 32 | definition->limit);
-	id = tl_stack_mix(id, 0) >> 1 | 1;
-	seen = tl_seen_stack((id >> 32) % SEEN_STACKS);
-	collection = tl_seen_stack(COLLECTION_SLOT);
-	if (!seen || !collection)
-		return LOST_STACK;
-	mark = id + *collection;
-	if (*seen == mark)
-		return id;
-	definition->id = id;
-	definition->ending = ending;
-	size = __builtin_offsetof(struct definition, frames) + definition->count * 8ULL;
-	barrier_var(size);
-	if (size > sizeof(*definition) || tl_ring_write(&stack_ring, definition, size, false))
-		return LOST_STACK;
-	*seen = mark;
-	return id;
-}
 
 TL_INLINE u32 tl_leave_signal_frame(struct scratch *s)
 {
@@ -204,8 +144,8 @@ TL_API u64 tl_walk_plain_frames(struct scratch *s)
 		cfa = (kind == RULE_SP ? sp : u->fp) + RULE_OFFSET(rule) * 8;
 		return_at = cfa - RULE_RETURN_SLOT(rule) * 8 - u->window_start;
 		fp_at = return_at - RULE_FP_SLOT(rule) * 8;
-		if (cfa <= sp || !RULE_RETURN_SLOT(rule) || return_at % 8 || return_at >= u->window_size ||
-		    fp_at >= u->window_size || count >= SEGMENT_FRAMES || !u->frames_left)
+		if (cfa <= sp || u->python.marker - sp < cfa - sp || !RULE_RETURN_SLOT(rule) || return_at % 8 ||
+		    return_at >= u->window_size || fp_at >= u->window_size || count >= SEGMENT_FRAMES || !u->frames_left)
 			break;
 		caller = WITHOUT_SIGNATURE(tl_window_word(u, return_at));
 		if (!caller || caller == WITHOUT_SIGNATURE(u->snapshot.trampoline))
@@ -234,48 +174,84 @@ TL_API u64 tl_walk_frames(struct scratch *s)
 {
 	struct cached_rule *cache = tl_rule_cache();
 	struct unwind_state *u;
-	u64 count;
+	bool is_kept = true;
 
 	if (!s || !cache)
 		return 1;
 	u = &s->unwind;
-	if (!tl_find_rule(s, cache) || (RULE_KIND(u->rule) == RULE_GENERATED && !tl_find_jit_rule(s))) {
+	if (u->java.is_found) {
+		is_kept = u->filter != ONLY_NATIVE;
+	} else if (!tl_find_rule(s, cache)) {
 		u->ending = ENDING_NEEDS_SNAPSHOT;
 		return 1;
+	} else if (RULE_KIND(u->rule) == RULE_GENERATED) {
+		is_kept = u->filter != ONLY_NATIVE;
+		if (!tl_find_jit_rule(s)) {
+			u->ending = ENDING_NEEDS_SNAPSHOT;
+			return 1;
+		}
 	}
 	/* The search would nest calls too deep from here. */
 	if (RULE_CROSSING(u->rule) >= CROSSING_NOT_YET && !u->has_sought_goroutine) {
 		u->ending = ENDING_NEEDS_GOROUTINE;
 		return 1;
 	}
-	if (u->definition.count == SEGMENT_FRAMES) {
-		u->definition.previous = tl_define_stack(s, ENDING_LIMIT);
-		u->definition.count = 0;
-		if (u->definition.previous == LOST_STACK) {
-			u->ending = ENDING_LOST;
-			return 1;
-		}
-	}
-	count = u->definition.count++;
-	barrier_var(count);
-	u->definition.frames[count % SEGMENT_FRAMES] = u->location;
-	u->hash = tl_stack_mix(u->hash, u->location);
+	tl_push_word(u, u->location);
 	if (RULE_CROSSING(u->rule) >= CROSSING_NOT_YET && (u->ending = tl_switch_stacks(s)) != ENDING_NOT_YET)
 		return 1;
+	u->callee_sp = u->sp;
 	u->ending = tl_leave_frame(s);
 	if (u->ending == ENDING_NOT_YET)
 		u->ending = tl_finish_crossing(s, RULE_CROSSING(u->rule));
 	if (u->ending != ENDING_NOT_YET)
 		return 1;
-	u->frames_left--;
-	if (!u->interrupted && !u->sp_is_bound)
+	u->frames_left -= is_kept;
+	if (u->java.is_found)
+		return tl_finish_java_frame(u) || !u->frames_left;
+	if (u->python.marker >= u->callee_sp && u->python.marker < u->sp) {
+		tl_push_word(u, PYTHON_NOTE | NOTE_PLACED);
+		u->python.marker = 0;
+		u->phase = PHASE_PYTHON_FRAMES;
+	} else if (!u->interrupted && !u->sp_is_bound) {
 		tl_walk_plain_frames(s);
+	}
 	return !u->frames_left;
 }
 
-static long tl_walk_on(u32 index, struct scratch **s)
+/* More than any stack takes that is within the limits. */
+#define MAX_WALK_STEPS (1 << 22)
+
+/* Each kind of step is a function of its own, because calls may nest only eight deep. */
+static long tl_walk_on(u32 index, struct scratch **scratch)
 {
-	return tl_walk_frames(*s) != 0;
+	struct scratch *s = *scratch;
+	struct unwind_state *u = &s->unwind;
+
+	if (u->definition.count > SEGMENT_FRAMES - WORDS_A_STEP && tl_end_segment(s)) {
+		u->ending = ENDING_LOST;
+		return 1;
+	}
+	switch (u->phase) {
+	case PHASE_NATIVE:
+		if (tl_is_in_java(u) && !tl_find_java_frame(s)) {
+			u->ending = ENDING_NEEDS_SNAPSHOT;
+			return 1;
+		}
+		return tl_walk_frames(s) != 0;
+	case PHASE_PYTHON_FRAMES:
+		tl_walk_python(s);
+		return 0;
+	case PHASE_PYTHON_THREAD:
+		tl_search_python_threads(s);
+		return 0;
+	case PHASE_PYTHON_CODE:
+		if (!tl_send_code(s))
+			return 0;
+		u->ending = ENDING_LOST;
+		return 1;
+	}
+	u->ending = ENDING_COMPLETE;
+	return 1;
 }
 
 /* Fills the snapshot's registers. Returns an ending if there is nothing to walk. */
@@ -300,27 +276,20 @@ TL_INLINE u32 tl_user_registers(struct scratch *s, struct task_struct___stacks *
 	return IS_32_BIT(regs) ? ENDING_UNSUPPORTED : ENDING_NOT_YET;
 }
 
-TL_INLINE void tl_start_definition(struct unwind_state *u, u32 record, u32 limit)
-{
-	u->definition.record = record;
-	u->definition.count = 0;
-	u->definition.previous = 0;
-	u->definition.limit = limit;
-	u->hash = STACK_HASH_FACTOR;
-}
-
 /* Inline, because calls may nest only eight deep. */
-TL_INLINE u64 tl_walk_user_stack(struct scratch *s, u64 mode, u64 limit)
+TL_INLINE u64 tl_walk_user_stack(struct scratch *s, u64 request, u64 limit)
 {
 	struct task_struct___stacks *task = tl_walked_task();
 	struct unwind_state *u = &s->unwind;
 	struct scratch *scratch;
 
-	tl_start_definition(u, RECORD_USER_STACK, limit);
+	tl_start_definition(u, RECORD_USER_STACK, limit, request);
 	u->ending = tl_user_registers(s, task);
 	if (u->ending != ENDING_NOT_YET)
 		return tl_define_stack(s, u->ending);
-	u->snapshot.mode = mode;
+	u->snapshot.request = request;
+	u->snapshot.mode = request & ((1 << REQUEST_FILTER_SHIFT) - 1);
+	u->filter = request >> REQUEST_FILTER_SHIFT;
 	u->snapshot.generation = tl_generation(task, &u->cursor);
 	u->snapshot.has_returned = s->origin == ORIGIN_USER_TRAMPOLINE;
 	u->snapshot.trampoline = u->snapshot.hijack_count = 0;
@@ -338,16 +307,27 @@ TL_INLINE u64 tl_walk_user_stack(struct scratch *s, u64 mode, u64 limit)
 	u->window_size = 0;
 
 	scratch = s;
-	u->frames_left = limit ?: DEFAULT_STACK_LIMIT;
-	bpf_loop(u->frames_left, tl_walk_on, &scratch, 0);
+	tl_start_languages(s);
+	if (u->has_python)
+		u->has_python = tl_start_python(s);
+	bpf_loop(MAX_WALK_STEPS, tl_walk_on, &scratch, 0);
 	if (u->ending == ENDING_NEEDS_GOROUTINE) {
 		tl_find_goroutine(s);
-		bpf_loop(u->frames_left, tl_walk_on, &scratch, 0);
+		bpf_loop(MAX_WALK_STEPS, tl_walk_on, &scratch, 0);
 	}
 	switch (u->ending) {
 	case ENDING_LOST:
 		return LOST_STACK;
 	case ENDING_NEEDS_SNAPSHOT:
+		u->snapshot.id = PROVISIONAL_STACK | (u64)s->claim << 44 | ++u->snapshots;
+		if (u->has_python) {
+			tl_start_definition(u, RECORD_SNAPSHOT_FRAMES, u->definition.limit, 0);
+			u->definition.id = u->snapshot.id;
+			if (tl_start_python(s))
+				bpf_loop(MAX_WALK_STEPS, tl_walk_on, &scratch, 0);
+			if (u->ending == ENDING_LOST || tl_end_segment(s))
+				return LOST_STACK;
+		}
 		return tl_send_snapshot(s);
 	case ENDING_NOT_YET:
 		return tl_define_stack(s, ENDING_LIMIT);
@@ -358,29 +338,29 @@ TL_INLINE u64 tl_walk_user_stack(struct scratch *s, u64 mode, u64 limit)
 	return tl_define_stack(s, u->ending);
 }
 
-TL_INLINE u64 tl_log_stack(struct scratch *s, u64 mode, u64 limit, u64 id)
+TL_INLINE u64 tl_log_stack(struct scratch *s, u64 request, u64 limit, u64 id)
 {
 	if (id == LOST_STACK)
 		tl_count(COUNTER_LOST_STACKS);
-	tl_capture_word(s, CAPTURE_STACK, mode, limit, id);
+	tl_capture_word(s, CAPTURE_STACK, request, limit, id);
 	return id;
 }
 
 /* A limit of 0 is the default. */
-TL_API u64 tl_ustack(struct scratch *s, u64 mode, u64 limit)
+TL_API u64 tl_ustack(struct scratch *s, u64 request, u64 limit)
 {
-	u64 request;
+	u64 question;
 
 	if (!s)
 		return LOST_STACK;
 	/* A return probe presents other registers than an entry probe at the same hit. */
-	request = tl_stack_mix(s->serial * STACK_HASH_FACTOR, s->regs[REG_IP]);
-	request = tl_stack_mix(tl_stack_mix(request, s->regs[REG_SP]), limit << 2 | mode);
-	if (s->unwind.last_request != request) {
-		s->unwind.last_id = tl_walk_user_stack(s, mode, limit);
-		s->unwind.last_request = request;
+	question = tl_stack_mix(s->serial * STACK_HASH_FACTOR, s->regs[REG_IP]);
+	question = tl_stack_mix(tl_stack_mix(question, s->regs[REG_SP]), limit << 8 | request);
+	if (s->unwind.last_request != question) {
+		s->unwind.last_id = tl_walk_user_stack(s, request, limit);
+		s->unwind.last_request = question;
 	}
-	return tl_log_stack(s, mode, limit, s->unwind.last_id);
+	return tl_log_stack(s, request, limit, s->unwind.last_id);
 }
 
 static long tl_hash_kernel_frame(u32 index, struct scratch **s)
@@ -402,7 +382,7 @@ TL_API u64 tl_define_kernel_stack(struct scratch *s, u64 size, u64 limit)
 	if (!s)
 		return LOST_STACK;
 	u = &s->unwind;
-	tl_start_definition(u, RECORD_KERNEL_STACK, limit);
+	tl_start_definition(u, RECORD_KERNEL_STACK, limit, 0);
 	if ((s64)size < 0)
 		return tl_log_stack(s, MODE_KERNEL, limit, LOST_STACK);
 	u->definition.count = size / 8;

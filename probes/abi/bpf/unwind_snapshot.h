@@ -138,7 +138,7 @@ TL_INLINE u64 tl_interrupted_sp(struct scratch *s, u64 sp)
 	return s->unwind.sp;
 }
 
-/* Returns a provisional id. Inline, because calls may nest only eight deep. */
+/* Returns the snapshot's provisional id. Inline, because calls may nest only eight deep. */
 TL_INLINE u64 tl_send_snapshot(struct scratch *s)
 {
 	struct unwind_state *u = &s->unwind;
@@ -164,7 +164,6 @@ TL_INLINE u64 tl_send_snapshot(struct scratch *s)
 	snapshot->code_size = bpf_probe_read_user(snapshot->code, size, (void *)ip) ? 0 : size;
 	snapshot->record = RECORD_SNAPSHOT;
 	snapshot->claim = s->claim;
-	snapshot->id = PROVISIONAL_STACK | (u64)s->claim << 44 | ++u->snapshots;
 	snapshot->pid = tl_pid();
 	tl_describe_code(s);
 	snapshot->limit = u->definition.limit;

@@ -2,6 +2,8 @@
 /* The unwinder's part of the scratch, and its records. */
 #pragma once
 
+#include "languages_state.h"
+
 enum stack_mode { MODE_AUTO, MODE_DWARF, MODE_FP, MODE_KERNEL };
 TL_SHARE_ALL(u64, stack_mode);
 
@@ -23,6 +25,9 @@ enum ending {
 	ENDING_UNSUPPORTED,
 	ENDING_OVER_BUDGET,
 	ENDING_UNPROVEN_FRAME,
+	ENDING_RUNTIME_UNREADABLE,
+	ENDING_RUNTIME_CORRUPT,
+	ENDING_RUNTIME_UNKNOWN,
 	/* These never leave the kernel. */
 	ENDING_NOT_YET = 64,
 	ENDING_NEEDS_SNAPSHOT,
@@ -39,13 +44,21 @@ enum stack_record {
 	RECORD_KEPT_STACK,
 	RECORD_ZERO_PIECE,
 	RECORD_RANGE,
+	RECORD_SNAPSHOT_FRAMES,
+	RECORD_PYTHON_TEXT,
+	RECORD_PYTHON_CODE,
 };
 TL_SHARE_ALL(u32, stack_record);
 
+/* What the next step of a walk does. */
+enum phase { PHASE_NATIVE, PHASE_PYTHON_FRAMES, PHASE_PYTHON_THREAD, PHASE_PYTHON_CODE, PHASE_DONE };
+
 #define DEFAULT_STACK_LIMIT 1000
+#define MAX_STACK_LIMIT 100000
 #define LOST_STACK 0 /* the id of a stack that found the ring full */
 #define PROVISIONAL_STACK (1ULL << 63) /* set in the id of a snapshot */
 TL_SHARE(usize, DEFAULT_STACK_LIMIT);
+TL_SHARE(u32, MAX_STACK_LIMIT);
 TL_SHARE(u64, LOST_STACK);
 TL_SHARE(u64, PROVISIONAL_STACK);
 
@@ -61,13 +74,17 @@ TL_SHARE(usize, SEGMENT_FRAMES);
 TL_SHARE(usize, PIECE_SIZE);
 TL_SHARE(usize, REMEMBERED_PIECES);
 
-/* What an id stands for. A deep stack is a chain of these, innermost frames first. */
+/*
+ * What an id stands for. A deep stack is a chain of these, innermost frames first. Those that come
+ * ahead of a snapshot have its id, and the Python frames that its copy of the stack lacks.
+ */
 struct definition {
 	u32 record, count;
 	u64 id;
 	u64 previous; /* of a kernel stack: the link register at a function's entry */
 	u32 ending;   /* of a kernel stack: the origin */
 	u32 limit;
+	u32 request, claim;
 	u64 frames[SEGMENT_FRAMES];
 };
 TL_SHARE_HEADER(definition, Definition, frames);
@@ -119,6 +136,7 @@ struct snapshot {
 	u64 id, nsecs, generation;
 	u64 start_stack; /* tells one exec of a process from the next */
 	u32 pid, mode, limit, has_returned;
+	u32 request, padding;
 	struct goroutine goroutine;
 	u64 regs[34];
 	u8 code[SNAPSHOT_CODE]; /* from the instruction pointer on */
@@ -133,6 +151,7 @@ struct unwind_state {
 	/* The frame in hand. */
 	u64 ip, sp, fp, lr;
 	u64 location, rule;
+	u64 callee_sp;
 	u32 interrupted; /* ip is no return address */
 	u32 sp_is_bound; /* sp is only known to be no lower than this */
 	u32 sp_is_from_record; /* so arguments may lie between sp and the frame */
@@ -144,6 +163,7 @@ struct unwind_state {
 	u32 ending;
 	u32 frames_left;
 	u32 code_hashes_left;
+	u32 phase, filter, has_python;
 	u64 hash;
 
 	/* The part of the stack that `window` holds. */
@@ -163,6 +183,10 @@ struct unwind_state {
 	u64 system_sp, system_high;
 	struct go_g g;
 	u64 m[GO_M_WORDS];
+
+	struct languages languages;
+	struct python_state python;
+	struct java_state java;
 
 	struct definition definition;
 	struct snapshot snapshot;

@@ -14,6 +14,7 @@ mod dynamic;
 mod frames;
 mod go;
 mod headers;
+mod lookup;
 mod mapped;
 mod member;
 mod open;

@@ -105,6 +105,24 @@ pub(super) fn has_prologue_before(arch: Arch, code: &[u8], code_start: u64, addr
     false
 }
 
+/// The rule after `code`, which begins a function, unless `whole` has come to hold within it.
+/// Jumps out of a prologue are rare, and are passed over.
+pub(super) fn rule_within_prologue(arch: Arch, code: &[u8], whole: Rule) -> Option<Rule> {
+    let (entry, mut path) = (Rule::at_entry(arch), Path::default());
+    while let Some(instruction) = decode(arch, code, 0, path.address) {
+        path.follow(instruction.effect);
+        path.address = instruction.end();
+        if entry.offset - path.sp >= whole.offset && path.fp.saved_at.is_some() {
+            return None;
+        }
+    }
+    Some(Rule {
+        offset: entry.offset - path.sp,
+        fp_depth: path.fp.saved_at.map_or(0, |slot| entry.offset - slot),
+        ..entry
+    })
+}
+
 /// Whether the code returns within a few instructions, with the frame pointer as it is.
 pub(super) fn is_returning(arch: Arch, code: &[u8]) -> bool {
     let conventions = arch.conventions();

@@ -7,7 +7,7 @@ use super::arch::Arch;
 use super::explore::{explore, explore_past_calls, has_prologue_before, is_returning};
 use super::infer;
 use super::request::{Mode, WalkEnd};
-use super::rule::{Base, Cursor, Rule, Trust};
+use super::rule::{Base, Cursor, Rule};
 use super::thread::{CodeKind, JitPlace, StoppedThread};
 
 /// How much code on either side of an address is read.
@@ -16,7 +16,7 @@ const LARGEST_FRAME: u64 = 64 << 10;
 const MOST_RECORDS: usize = 1024;
 const MOST_PUSHED: u64 = 256;
 
-const BY_RECORD: Rule = Rule::chain(Trust::Inferred);
+const BY_RECORD: Rule = Rule::BY_RECORD;
 
 /// `sp_is_from_record` says that the callee was left by its frame record. Runtimes move arguments
 /// between frames, so this frame may then start further up than the stack pointer says.

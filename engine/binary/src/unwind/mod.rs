@@ -8,6 +8,7 @@ mod explore;
 mod generated;
 mod go;
 mod infer;
+mod managed;
 mod ordinary;
 mod request;
 mod row;
@@ -21,6 +22,7 @@ mod walk;
 mod x86_64;
 
 pub use arch::{Arch, Registers};
+pub use managed::ManagedFrame;
 pub use request::{Limit, Mode, WalkEnd};
 pub use rule::Rule;
 pub use tables::Tables;

@@ -28,7 +28,7 @@ pub struct Limit(u32);
 
 impl Limit {
     pub const DEFAULT: Self = Self(0);
-    pub const MAX: u32 = 100_000;
+    pub const MAX: u32 = abi::MAX_STACK_LIMIT;
 
     pub fn new(frames: i64) -> Option<Self> {
         let frames = u32::try_from(frames).ok()?;
@@ -72,10 +72,13 @@ pub enum WalkEnd {
     OverBudget = abi::ENDING_OVER_BUDGET as isize,
     /// In JIT code, with no proof that the frame pointer is its own.
     UnprovenFrame = abi::ENDING_UNPROVEN_FRAME as isize,
+    RuntimeUnreadable = abi::ENDING_RUNTIME_UNREADABLE as isize,
+    RuntimeCorrupt = abi::ENDING_RUNTIME_CORRUPT as isize,
+    RuntimeUnknown = abi::ENDING_RUNTIME_UNKNOWN as isize,
 }
 
 impl WalkEnd {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 19] = [
         Self::Complete,
         Self::Limit,
         Self::NoTables,
@@ -92,6 +95,9 @@ impl WalkEnd {
         Self::Unsupported,
         Self::OverBudget,
         Self::UnprovenFrame,
+        Self::RuntimeUnreadable,
+        Self::RuntimeCorrupt,
+        Self::RuntimeUnknown,
     ];
 
     pub fn from_code(code: u32) -> Self {
@@ -117,6 +123,9 @@ impl WalkEnd {
             Self::Unsupported => "32-bit code cannot be unwound",
             Self::OverBudget => "the tracer's memory for stacks was used up",
             Self::UnprovenFrame => "the last frame is JIT code that may keep no frame pointer",
+            Self::RuntimeUnreadable => "its Python or Java frames could not all be read",
+            Self::RuntimeCorrupt => "its Python frames are corrupt",
+            Self::RuntimeUnknown => "this version of Python or Java is not supported",
         })
     }
 }

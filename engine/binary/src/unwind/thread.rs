@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use tracelua_abi::Goroutine;
 
+use super::arch::Registers;
+use super::managed::ManagedFrame;
 use super::rule::Rule;
 use super::tables::Tables;
 
@@ -29,6 +31,11 @@ pub trait StoppedThread {
     }
 
     fn learn_rule(&mut self, _site: JitPlace, _rule: Rule) {}
+
+    /// Lets a language runtime leave a frame of its own.
+    fn leave_managed(&mut self, _registers: Registers, _interrupted: bool) -> Option<ManagedFrame> {
+        None
+    }
 
     fn goroutine(&self) -> Option<Goroutine> {
         None

@@ -24,6 +24,10 @@ pub struct CodeAddress {
     /// A byte of the instruction that is running or calling: a return address less one.
     pub address: u64,
     pub role: Role,
+    /// Its stack pointer and its caller's, or zero if it could not be left.
+    pub extent: (u64, u64),
+    /// What a language runtime calls it.
+    pub location: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -52,6 +56,12 @@ pub fn walk(
     quickly.unwrap_or_else(|| walk_in_full(start, thread, mode, limit))
 }
 
+fn note_caller(frames: &mut [CodeAddress], caller: &Cursor) {
+    if let Some(frame) = frames.last_mut() {
+        frame.extent.1 = caller.sp();
+    }
+}
+
 fn address_of(at: &Cursor, rule: Option<Rule>) -> CodeAddress {
     CodeAddress {
         address: at.registers.ip.wrapping_sub(u64::from(!at.interrupted)),
@@ -59,6 +69,8 @@ fn address_of(at: &Cursor, rule: Option<Rule>) -> CodeAddress {
             interrupted: at.interrupted,
             is_signal: rule == Some(Rule::SIGNAL),
         },
+        extent: (at.sp(), 0),
+        location: None,
     }
 }
 
@@ -85,6 +97,7 @@ pub(super) fn walk_ordinary(
                 _ => return None,
             },
         }
+        note_caller(&mut frames, &at);
         at.registers.ip = return_address(&at, thread);
     };
     Some(Walk { frames, ending })
@@ -103,6 +116,21 @@ pub(super) fn walk_in_full(
         if frames.len() == limit.frames() {
             break WalkEnd::Limit;
         }
+        if mode == Mode::Auto
+            && let Some(managed) = thread.leave_managed(at.registers, at.interrupted)
+        {
+            frames.push(CodeAddress {
+                location: managed.location,
+                ..address_of(&at, None)
+            });
+            match managed.caller {
+                Ok(caller) => at = at.managed_caller(&caller),
+                Err(ending) => break ending,
+            }
+            sp_is_from_record = false;
+            at.registers.ip = return_address(&at, thread);
+            continue;
+        }
         let Some(step) = step_at(&at, mode, sp_is_from_record, thread) else {
             break WalkEnd::NotCode;
         };
@@ -112,6 +140,7 @@ pub(super) fn walk_in_full(
             Err(WalkEnd::Complete) if may_have_skipped => break WalkEnd::MayHaveSkipped,
             Err(ending) => break ending,
         }
+        note_caller(&mut frames, &at);
         may_have_skipped |= step
             .rule()
             .is_some_and(|rule| rule.trust == Trust::Doubtful);

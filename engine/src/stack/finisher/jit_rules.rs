@@ -1,16 +1,16 @@
 //! What walks have learnt of JIT code, and the code itself, which is read from the live process.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tracelua_probes::abi::{JIT_KEY_BYTES, MAX_JIT_RULES, STACK_HASH_FACTOR};
 
+use crate::live_memory::{LiveMemory, PAGE};
 use crate::unwind::{JitPlace, Rule};
 
 /// A stale return address can hide the proof that a later stack gives, so a place has several tries.
 const MOST_TRIES: u8 = 8;
-const PAGE: u64 = 4096;
 
 /// By the keys of `LiveCode::key`.
 #[derive(Default)]
@@ -42,17 +42,15 @@ impl JitRules {
     }
 }
 
-/// One walk's view of a process's memory. Each page is read once, so it does not change meanwhile.
+/// A process's JIT code. Most walks need none, so its memory is opened late.
 pub(super) struct LiveCode {
     pid: u32,
-    memory: Option<Option<File>>,
-    pages: FxHashMap<u64, Option<Vec<u8>>>,
+    memory: Option<LiveMemory>,
 }
 
 impl LiveCode {
     pub fn new(pid: u32) -> Self {
-        let (memory, pages) = (None, FxHashMap::default());
-        Self { pid, memory, pages }
+        Self { pid, memory: None }
     }
 
     /// A hash of the place and the code around it, as `tl_find_jit_rule` makes it.
@@ -83,15 +81,13 @@ impl LiveCode {
     }
 
     fn page(&mut self, address: u64) -> Option<&[u8]> {
-        let start = address - address % PAGE;
-        let read = || {
-            // Unlike `process_vm_readv`, this does not wait for a process that handles its own faults.
-            let open = || File::open(format!("/proc/{}/mem", self.pid)).ok();
-            let (memory, mut bytes) =
-                (self.memory.get_or_insert_with(open), vec![0; PAGE as usize]);
-            memory.as_ref()?.read_exact_at(&mut bytes, start).ok()?;
-            Some(bytes)
+        let open = || {
+            LiveMemory::new(
+                File::open(format!("/proc/{}/mem", self.pid))
+                    .ok()
+                    .map(Arc::new),
+            )
         };
-        self.pages.entry(start).or_insert_with(read).as_deref()
+        self.memory.get_or_insert_with(open).page(address)
     }
 }
