@@ -104,7 +104,7 @@ local PROTOTYPE = "(size_t, size_t, size_t, size_t)"
 
 -- Gives a function that probes functions of one shape, and keeps their blocks in `live`. `latest` has each thread's
 -- last allocation, and `quiet` the processes that have made none.
-local function prober(live, latest, quiet, min_size)
+local function prober(live, latest, quiet, min_size, only)
   local resized = map()
 
   local function allocated(address, size)
@@ -122,7 +122,7 @@ local function prober(live, latest, quiet, min_size)
       end
     end
     latest[tid() % THREAD_SLOTS] = { tid = tid(), time = nsecs(), address = address, size = size }
-    if size >= min_size then live[key(address)] = { size = size, time = nsecs(), stack = ustack() } end
+    if size >= min_size then live[key(address)] = { size = size, time = nsecs(), stack = ustack{ only = only } } end
   end
 
   -- At entry, since another thread may get the address before the call returns.
@@ -184,6 +184,7 @@ end
 ---@field min_size? integer pass over smaller blocks
 ---@field max_blocks? integer how many blocks to keep track of; 1,000,000 by default
 ---@field title? string what to call that limit, if it is reached
+---@field only? "native"|"python"|"java" the kind of frame that stacks keep
 
 ---@class heap.Blocks
 ---@field each fun(): fun(): heap.Block? iterates over the blocks that have not been freed
@@ -199,7 +200,7 @@ function heap.watch(options)
   options = options or {}
   local live = map{ title = options.title, max_keys = options.max_blocks or 1000000 }
   local latest, quiet = map{ max_keys = THREAD_SLOTS }, map()
-  local probe_shape = prober(live, latest, quiet, options.min_size or 0)
+  local probe_shape = prober(live, latest, quiet, options.min_size or 0, options.only)
   local blocks, is_followed = { files = {} }, {}
 
   -- Gives the names of the files that are new.

@@ -18,6 +18,7 @@ local BLOCKED, UNINTERRUPTIBLE, DEAD = 0xff, 0x02, 0x30
 ---@class offcpu.Options
 ---@field ustack? boolean `false` leaves it out
 ---@field kstack? boolean `false` leaves it out
+---@field only? "native"|"python"|"java" the kind of frame that the user stack keeps
 ---@field uninterruptible? boolean only sleeps that a signal cannot interrupt, which mostly wait for disks
 ---@field preempted? boolean also the time that a runnable thread waits after it is preempted
 
@@ -50,7 +51,7 @@ function offcpu.watch(action, options)
     local counts = state & wanted ~= 0 or options.preempted and state & BLOCKED == 0
     if counts and state & DEAD == 0 and prev_pid ~= 0 then
       local sleep = { start = nsecs(), comm = comm(), pid = pid(), tid = tid() }
-      if options.ustack ~= false then sleep.ustack = ustack() end
+      if options.ustack ~= false then sleep.ustack = ustack{ only = options.only } end
       if options.kstack ~= false then sleep.kstack = kstack() end
       sleeps[has_resume_event and tid() or prev_pid] = sleep
     end

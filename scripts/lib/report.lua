@@ -14,8 +14,23 @@ report.OPTIONS = {
   { "-i --interval TIME", type = "duration", min = 1, help = "report this often, and start afresh each time" },
 }
 
+--- An entry for `--only`, whose value is for the option of that name in `ustack`.
+report.ONLY = {
+  "--only KIND", choices = { "native", "python", "java" }, help = "keep only this kind of frame",
+}
+
 --- An entry for `--metrics`, for tools whose aggregations suit Prometheus.
 report.METRICS = { "--metrics PORT", help = "serve Prometheus metrics on a loopback port, or on IP:PORT" }
+
+--- Ends a tool whose other options rule out `--only`.
+---@param opts {only: string?, mode: string?, kernel: boolean?, guest: string?}
+function report.check_only(opts)
+  local fail = require("options").fail
+  if opts.only and (opts.kernel or opts.guest) then fail("--only is for user stacks, and these are the kernel's") end
+  if opts.only and opts.only ~= "native" and (opts.mode or "auto") ~= "auto" then
+    fail(("--only %s needs --mode auto"):format(opts.only))
+  end
+end
 
 -- Gives cpu-20250131T120000Z.pb.gz for cpu.pb.gz, and never the same name twice.
 local function dated_names(path)

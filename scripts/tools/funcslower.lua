@@ -8,6 +8,7 @@ local opts = require("options").parse{
   { "-k --kernel", help = "the functions are the kernel's" },
   { "-m --min TIME", type = "duration", default = "1ms", help = "the shortest call to print" },
   { "-S --stack", help = "print each call's user stack too" },
+  require("report").ONLY,
   columns.TIME,
   examples = { "libc:fsync --min 10ms --stack -p 1234", "--kernel vfs_read" },
 }
@@ -21,6 +22,6 @@ local on_return = opts.kernel and kretprobe or uretprobe
 local probe = on_return(opts.functions, function(result)
   if elapsed() < opts.min then return end
   row(pid(), tid(), comm(), elapsed(), result, func())
-  if opts.stack then print(ustack()) end
+  if opts.stack or opts.only then print(ustack{ only = opts.only }) end
 end)
 require("latency").report_cost{ probe }

@@ -6,6 +6,7 @@ local opts = require("options").parse{
   { "-m --min TIME", type = "duration", default = "20us", help = "pass over shorter waits" },
   { "-l --library FILE", help = "the file that holds pthread_mutex_lock; by default, the target's" },
   { "--futex", help = "time futex waits instead: cheaper, and any language's, but with condition variables" },
+  report.ONLY,
   report.OPTIONS,
   examples = { "--top 10 -p 1234 -d 10", "--futex --save waits.svg -- ./app" },
 }
@@ -15,7 +16,7 @@ report.start(waits, opts)
 
 -- Only a call that waited reaches Lua, which names the lock.
 local function waited(nanoseconds, lock)
-  if nanoseconds >= opts.min then waits:add(nanoseconds // 1000, usym(lock), ustack()) end
+  if nanoseconds >= opts.min then waits:add(nanoseconds // 1000, usym(lock), ustack{ only = opts.only }) end
 end
 
 -- Calls `action` as each futex wait ends, in the threads for which `is_wanted` holds.

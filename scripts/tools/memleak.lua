@@ -8,12 +8,13 @@ local opts = require("options").parse{
   { "-m --min SIZE", type = "size", default = "0", help = "pass over smaller allocations" },
   { "--count", help = "count allocations, not bytes" },
   { "--max-live N", type = "integer", min = 1, default = 1000000, help = "how many allocations to keep track of" },
+  report.ONLY,
   report.OPTIONS,
   examples = { "--top 10 -- ./app", "-p 1234 --interval 10s --older 1m --top 5", "--save leaks.svg -- ./app" },
 }
 
 local blocks = require("heap").watch{
-  file = opts.library, min_size = opts.min, max_blocks = opts.max_live, title = "--max-live",
+  file = opts.library, min_size = opts.min, max_blocks = opts.max_live, title = "--max-live", only = opts.only,
 }
 
 local outstanding = sum{ title = "outstanding", unit = opts.count and "allocations" or "bytes", labels = { "stack" } }

@@ -8,23 +8,26 @@ local opts = options.parse{
   { "-m --min TIME", type = "duration", default = "0", help = "pass over shorter sleeps" },
   { "--uninterruptible", help = "only sleeps that no signal ends, which mostly wait for disks" },
   { "--preempted", help = "also the time that threads wait after they are preempted" },
+  report.ONLY,
   report.OPTIONS,
   examples = { "--save blocked.svg -- ./app", "-p 1234 -d 10 --top 5" },
 }
 if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
+report.check_only(opts)
+local is_user_only = opts.user or opts.only ~= nil
 
 local labels = { "comm", opts.kernel and "kstack" or "ustack", "kstack" }
 local blocked = sum{ title = "blocked", unit = "us", labels = labels }
 
 require("offcpu").watch(function(nanoseconds, sleep)
   if nanoseconds < opts.min then return end
-  if opts.user or opts.kernel then
+  if is_user_only or opts.kernel then
     blocked:add(nanoseconds // 1000, sleep.comm, sleep.ustack or sleep.kstack)
   else
     blocked:add(nanoseconds // 1000, sleep.comm, sleep.ustack, sleep.kstack)
   end
 end, {
-  ustack = not opts.kernel, kstack = not opts.user,
+  ustack = not opts.kernel, kstack = not is_user_only, only = opts.only,
   uninterruptible = opts.uninterruptible, preempted = opts.preempted,
 })
 

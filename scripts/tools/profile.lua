@@ -7,17 +7,20 @@ local opts = options.parse{
   { "-U --user", help = "user stacks only" },
   { "-K --kernel", help = "kernel stacks only" },
   { "-m --mode MODE", choices = { "auto", "dwarf", "fp" }, default = "auto", help = "how to walk stacks" },
+  report.ONLY,
   { "--idle", help = "count idle CPUs too" },
   { "--guest STUB", help = "sample a virtual machine through its GDB stub: a socket's path, or HOST:PORT" },
   { "--symbols FILE", help = "the guest's ELF file or System.map" },
   report.OPTIONS,
   examples = {
-    "--save cpu.svg -- ./app", "--interval 60s --save cpu.pb.gz", "--guest gdb.sock --symbols kernel.elf -d 10",
+    "--save cpu.svg -- ./app", "--interval 60s --save cpu.pb.gz", "--only python --save cpu.svg -p 1234",
+    "--guest gdb.sock --symbols kernel.elf -d 10",
   },
 }
 if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
 if (not opts.guest) ~= (not opts.symbols) then options.fail("--guest and --symbols go together") end
 if opts.guest and opts.user then options.fail("a guest's samples have no user stack") end
+report.check_only(opts)
 
 local labels = opts.guest and { "stack" } or { "comm", opts.kernel and "kstack" or "ustack", "kstack" }
 local samples = count{ title = "samples", labels = labels }
@@ -32,8 +35,8 @@ end
 
 sampler(opts.hz or 99, function()
   if not opts.idle and tid() == 0 and comm():find("swapper", 1, true) then return end
-  if opts.user then
-    samples:add(comm(), ustack(opts.mode))
+  if opts.user or opts.only then
+    samples:add(comm(), ustack{ mode = opts.mode, only = opts.only })
   elseif opts.kernel then
     samples:add(comm(), kstack())
   else

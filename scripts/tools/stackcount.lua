@@ -7,17 +7,19 @@ local opts = options.parse{
   { "-k --kernel", help = "the probes are kernel functions" },
   { "-t --tracepoint", help = "the probes are tracepoints" },
   { "-m --mode MODE", choices = { "auto", "dwarf", "fp" }, default = "auto", help = "how to walk user stacks" },
+  report.ONLY,
   report.OPTIONS,
   examples = { "libc:malloc --save malloc.svg -- ./app", "--tracepoint syscalls:sys_enter_write -p 1234" },
 }
 if opts.kernel and opts.tracepoint then options.fail("choose one of --kernel and --tracepoint") end
+report.check_only{ only = opts.only, mode = opts.mode }
 
 local calls = count{ title = "calls", labels = { "comm", "ustack", "kstack" } }
 report.start(calls, opts)
 
-if opts.kernel or opts.tracepoint then
-  local probe = opts.kernel and kprobe or tracepoint
+local probe = opts.kernel and kprobe or opts.tracepoint and tracepoint or uprobe
+if probe ~= uprobe and not opts.only then
   probe(opts.probes, function() calls:add(comm(), ustack(opts.mode), kstack()) end)
 else
-  uprobe(opts.probes, function() calls:add(comm(), ustack(opts.mode)) end)
+  probe(opts.probes, function() calls:add(comm(), ustack{ mode = opts.mode, only = opts.only }) end)
 end

@@ -10,6 +10,7 @@ local opts = options.parse{
   { "-t --types TYPE", help = "the C type where there is no debug info, such as 'int(char*, long)'" },
   { "-E --entries", help = "leave out the returns" },
   { "-S --stack", help = "print each call's user stack too" },
+  require("report").ONLY,
   columns.TIME,
   examples = { "libc:open --strings 1 -- cat /etc/hostname", "./app:parse --types 'int(char*, long)' -p 1234" },
 }
@@ -55,7 +56,7 @@ local entries = on_call(opts.functions, { types = opts.types }, function(a1, a2,
     arguments[i] = strings[i] or given[i] or false
   end
   row(tid(), comm(), "call", func(), nil, nil, arguments)
-  if opts.stack then print(ustack()) end
+  if opts.stack or opts.only then print(ustack{ only = opts.only }) end
 end)
 
 if not opts.entries then

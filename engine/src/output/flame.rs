@@ -1,31 +1,58 @@
 //! Folded stacks, and flame graphs of them.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::io;
 
 use inferno::flamegraph;
+use inferno::flamegraph::color::{Color, PaletteMap};
+use rustc_hash::FxBuildHasher;
 
 use super::{Row, Snapshot, escape, text};
+use crate::language::FrameKind;
 
 /// The root of stacks that lack their outermost frames.
 const INCOMPLETE: &str = "[incomplete]";
 
+/// For each kind but native, which has warm colours: a suffix that inferno does not show, which
+/// keeps equal names apart, and the darkest shade.
+const COLOURS: [(FrameKind, &str, [u8; 3]); 4] = [
+    (FrameKind::Kernel, "_[k]", [175, 135, 205]),
+    (FrameKind::Jit, "_[i]", [70, 185, 185]),
+    (FrameKind::Python, "_[w]", [95, 150, 205]),
+    (FrameKind::Java, "_[j]", [80, 190, 80]),
+];
+const SHADES: u64 = 50;
+
 /// A row's path from the root: its plain keys, and then its stacks.
-fn path(snapshot: &Snapshot, row: &Row) -> String {
-    let mut names: Vec<String> = row.plain_keys().map(|(_, key)| text::key(key)).collect();
+fn path(
+    snapshot: &Snapshot,
+    row: &Row,
+    mark: &mut impl FnMut(String, FrameKind) -> String,
+) -> String {
+    let mut names: Vec<String> = row
+        .plain_keys()
+        .map(|(_, key)| frame(&text::key(key)))
+        .collect();
     for stack in row.stacks() {
         names.extend((!stack.is_complete()).then(|| INCOMPLETE.into()));
         let frames = stack.frames().iter().rev();
-        names.extend(frames.map(|frame| escape::line(frame.name().as_bytes()).into()));
+        names.extend(frames.map(|it| mark(frame(&escape::line(it.name().as_bytes())), it.kind())));
     }
     if names.is_empty() {
-        names.push(escape::line(snapshot.name().as_bytes()).into());
+        names.push(frame(&escape::line(snapshot.name().as_bytes())));
     }
-    names
-        .iter()
-        .map(|name| frame(name))
-        .collect::<Vec<_>>()
-        .join(";")
+    names.join(";")
+}
+
+fn coloured(name: String, kind: FrameKind, palette: &mut PaletteMap) -> String {
+    let Some((_, suffix, darkest)) = COLOURS.iter().find(|it| it.0 == kind) else {
+        return name;
+    };
+    let shade = (FxBuildHasher.hash_one(&name) % SHADES) as u8;
+    let ([r, g, b], name) = (darkest.map(|it| it + shade), name + suffix);
+    palette.insert(&name, Color { r, g, b });
+    name
 }
 
 /// The format has no escapes, so what its readers would take for syntax is replaced: a
@@ -50,24 +77,28 @@ fn frame(name: &str) -> String {
 }
 
 /// Stacks that differ only in offsets are one line.
-fn totals(snapshot: &Snapshot) -> BTreeMap<String, i64> {
+fn totals(
+    snapshot: &Snapshot,
+    mut mark: impl FnMut(String, FrameKind) -> String,
+) -> BTreeMap<String, i64> {
     let mut totals = BTreeMap::new();
     for row in snapshot.rows() {
-        let total: &mut i64 = totals.entry(path(snapshot, row)).or_default();
+        let total: &mut i64 = totals.entry(path(snapshot, row, &mut mark)).or_default();
         *total = total.saturating_add(row.value);
     }
     totals
 }
 
 pub(super) fn folded(snapshot: &Snapshot) -> String {
-    totals(snapshot)
+    totals(snapshot, |name, _| name)
         .iter()
         .map(|(path, total)| format!("{path} {total}\n"))
         .collect()
 }
 
 pub(super) fn graph(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
-    let mut totals = totals(snapshot);
+    let mut palette = PaletteMap::default();
+    let mut totals = totals(snapshot, |name, kind| coloured(name, kind, &mut palette));
     totals.retain(|_, total| *total > 0);
     if totals
         .values()
@@ -94,6 +125,7 @@ pub(super) fn graph(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
     options.count_name = unit.unwrap_or_else(|| title.clone());
     options.title = title;
     options.deterministic = true;
+    options.palette_map = Some(&mut palette);
     options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
     options.subtitle = (snapshot.dropped > 0)
         .then(|| format!("{} updates did not fit: raise max_keys", snapshot.dropped));

@@ -101,8 +101,14 @@ impl Interpreted {
         ending: WalkEnd,
         limit: usize,
     ) -> Result<(), Gap<'a>> {
-        if let Some(failure) = self.failure {
-            return Err((failure, None));
+        // Between two of its instructions, the loop may have linked a frame only in part.
+        let is_linking = |it: &Physical| it.interrupted && it.evidence() == Evidence::Interprets;
+        match self.failure {
+            Some(_) if stack.first().is_some_and(is_linking) => {
+                return Err((WalkEnd::RuntimeUnreadable, None));
+            }
+            Some(failure) => return Err((failure, None)),
+            None => {}
         }
         if self.begin.is_none() {
             let may_hide = |it: &&Physical| {

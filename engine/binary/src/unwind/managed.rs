@@ -1,7 +1,7 @@
 //! What a language runtime needs to walk through the x86-64 code that it has generated.
 
 use super::arch::{Arch, Registers};
-use super::explore::{explore, rule_within_prologue};
+use super::explore::{explore, has_prologue_before, rule_within_prologue};
 use super::request::{Mode, WalkEnd};
 use super::rule::{Cursor, Rule, Trust};
 
@@ -50,6 +50,11 @@ impl Rule {
     /// The rule after `code`, which begins a function with such a frame, if that is not whole yet.
     pub fn within_prologue(code: &[u8], frame_bytes: u64) -> Option<Self> {
         rule_within_prologue(ARCH, code, Self::with_frame(frame_bytes))
+    }
+
+    /// The rule at an address, if a prologue that sets the frame pointer leads there.
+    pub fn after_prologue(code: &[u8], code_start: u64, address: u64) -> Option<Self> {
+        has_prologue_before(ARCH, code, code_start, address).then_some(Self::BY_RECORD)
     }
 
     /// What the code from `address` on shows by setting up or leaving a frame, and by returning.

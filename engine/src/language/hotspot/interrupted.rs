@@ -8,15 +8,13 @@ use tracelua_probes::abi;
 use super::blob::Blob;
 use super::compiled::Compiled;
 use super::interpreter::{Stage, stage_at};
-use super::walker::{JavaWalker, Left, R13, RAX, RBP, RBX, RSP, placed};
+use super::walker::{JavaWalker, Left, R13, RAX, RBP, RBX, RSP, STUB_REACH, placed};
 use crate::language::Stopped;
 use crate::unwind::{Registers, Rule};
 
 /// A wrapper of a native method may check much before its prologue.
 const LONGEST_PROLOGUE: u64 = 256;
 const LONGEST_EPILOGUE: u64 = 32;
-/// How much of a stub is read on either side of an address.
-const STUB_REACH: u64 = 4096;
 const LARGEST_STUB_FRAME: u64 = 8192;
 /// The DWARF numbers of the registers, in the order of their encodings.
 const ENCODED: [u16; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
@@ -84,13 +82,32 @@ impl JavaWalker<'_> {
         let near = pc.saturating_sub(STUB_REACH)..pc + STUB_REACH;
         let (start, code) = blob.code_in(&mut self.memory, near)?;
         let [by_frame, by_return] = Rule::ahead(&code, start, pc);
+        // Its caller has pushed two arguments.
+        let pushed = if blob.name.contains("slow_subtype_check") {
+            16
+        } else {
+            0
+        };
+        let by_return = by_return.map(|it| Rule {
+            offset: it.offset + pushed,
+            return_depth: it.return_depth + pushed,
+            ..it
+        });
         let by_size = (blob.frame_bytes != 0).then(|| {
             let in_prologue = self.in_prologue(blob, blob.code.start, pc);
             in_prologue.unwrap_or(Rule::with_frame(blob.frame_bytes))
         });
         let rules = [by_frame, by_return, by_size, Some(Rule::frameless())];
         let location = self.stub(&blob.name)?;
-        if let Some((rule, caller)) = self.first_sound(rules.into_iter().flatten(), frame) {
+        let is_called_by_jvm = blob.name.contains("flush_icache");
+        let found = match by_return.filter(|_| is_called_by_jvm) {
+            Some(rule) => Some((
+                rule,
+                rule.caller(frame.registers, &mut { frame.stack }).ok()?,
+            )),
+            None => self.first_sound(rules.into_iter().flatten(), frame),
+        };
+        if let Some((rule, caller)) = found {
             let place = placed(abi::JAVA_STUB, location, &blob.guards);
             self.learn((pc, abi::JAVA_INTERRUPTED), place, rule);
             return Some((location, caller));

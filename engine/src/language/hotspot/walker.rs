@@ -25,6 +25,10 @@ pub(super) const RBP: u16 = 6;
 pub(super) const RSP: u16 = 7;
 pub(super) const R13: u16 = 13;
 
+/// How much of a stub is read on either side of an address.
+pub(super) const STUB_REACH: u64 = 4096;
+const ENTER: &[u8] = &[0x55, 0x48, 0x8b, 0xec];
+const PUSH_MINUS_ONE: &[u8] = &[0x6a, 0xff];
 /// The lengths of the calls that the JVM generates.
 const CALL_LENGTHS: [u64; 3] = [5, 3, 2];
 
@@ -133,16 +137,12 @@ impl JavaWalker<'_> {
             (stage_at(vm, &mut self.memory, pc)? == Stage::Framed).then_some(())?;
             return self.learn(key, placed(abi::JAVA_INTERPRETED, 0, &[]), Rule::BY_RECORD);
         }
-        let rule = match blob.frame_bytes {
-            0 => Rule::BY_RECORD,
-            bytes => Rule::with_frame(bytes),
-        };
         if !blob.is_compiled() {
-            // Adapters move the stack pointer before they call, and keep no frame pointer.
-            (!blob.is_adapter() && self.follows_call(pc)).then_some(())?;
-            let location = self.stub(&blob.name)?;
+            self.follows_call(pc).then_some(())?;
+            let (rule, location) = (self.stub_rule(&blob, pc)?, self.stub(&blob.name)?);
             return self.learn(key, placed(abi::JAVA_STUB, location, &blob.guards), rule);
         }
+        let rule = Rule::with_frame(blob.frame_bytes);
         let compiled = Compiled::read(vm, &mut self.memory, &blob)?;
         if compiled.deopt_handlers.contains(&pc) {
             let mut place = placed(abi::JAVA_DEOPTIMIZED, 0, &blob.guards);
@@ -249,6 +249,25 @@ impl JavaWalker<'_> {
         self.places.insert(key, place);
         self.used.push(published);
         Some(place)
+    }
+
+    /// A stub that keeps no frame pointer still has that of an outer frame, which would skip some.
+    fn stub_rule(&mut self, blob: &Blob, pc: u64) -> Option<Rule> {
+        if blob.frame_bytes != 0 {
+            return Some(Rule::with_frame(blob.frame_bytes));
+        }
+        let (start, code) = blob.code_in(&mut self.memory, pc.saturating_sub(STUB_REACH)..pc)?;
+        let rule = Rule::after_prologue(&code, start, pc)?;
+        let prologue = memchr::memmem::rfind(&code, ENTER)?;
+        Some(match code[..prologue].ends_with(PUSH_MINUS_ONE) {
+            // The barrier at a method's entry has a word between its record's two.
+            true => Rule {
+                offset: 24,
+                fp_depth: 24,
+                ..rule
+            },
+            false => rule,
+        })
     }
 
     fn follows_call(&mut self, pc: u64) -> bool {

@@ -137,8 +137,8 @@ TL_API u64 tl_walk_python(struct scratch *s)
 			tl_finish_python(u);
 		return 0;
 	}
-	if (frame == p->landmark || frame % 8) {
-		tl_abandon_python(u, frame ? NOTE_CORRUPT : NOTE_UNREADABLE);
+	if (!frame || frame % 8 || frame == p->landmark) {
+		tl_abandon_python(u, frame && frame == p->landmark ? NOTE_CORRUPT : NOTE_UNREADABLE);
 		return 0;
 	}
 	if (!(p->steps & (p->steps - 1)))
