@@ -11,12 +11,13 @@ export PROFILE ?= ci
 export TRACELUA_TEST_SECONDS ?= 180
 
 TRACELUA := target/release/tracelua
+TYPED_PYTHON := bench/languages.py $(addprefix bench/fixtures/,calls.py spin.py web.py)
 CARGO_FLAGS := --workspace --locked --profile $(PROFILE)
 # Cargo builds as the user, and runs the tests as root.
 AS_ROOT := --config 'target."cfg(all())".runner = "$(CURDIR)/tools/as-root"'
 
 .NOTPARALLEL:
-.PHONY: build demo check test test-all lint test-host test-host-and-cross test-released test-vm fixtures stress soak bench dist install test-install
+.PHONY: build demo check test test-all lint test-host test-host-and-cross test-released test-runtimes test-vm fixtures stress soak bench dist install test-install
 
 build:
 	@tools/setup build
@@ -37,13 +38,15 @@ test:
 	@TRACELUA_SHORT_GUESTS=1 tools/phases lint fixtures test-released test-host-and-cross test-vm
 
 test-all:
-	@tools/phases lint fixtures test-host test-released test-vm stress
+	@tools/phases lint fixtures test-host test-released test-runtimes test-vm stress
 
 lint:
 	@tools/setup test
 	cargo fmt --all --check
 	luacheck --quiet .
 	shellcheck .ci/run tools/* tests/soak/in-guest
+	tools/python-tool ruff check --quiet --no-cache .
+	tools/python-tool mypy --cache-dir target/mypy --disallow-untyped-defs --follow-imports silent $(TYPED_PYTHON)
 	cargo check $(CARGO_FLAGS)
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc $(CARGO_FLAGS) --no-deps
@@ -59,6 +62,9 @@ test-host-and-cross:
 
 test-released: fixtures
 	tools/test-released
+
+test-runtimes: fixtures
+	tools/test-runtimes
 
 # All at once, since an x86-64 guest keeps only one processor busy.
 test-vm: fixtures

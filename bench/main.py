@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 
+import languages
 import per_hit
 import real_work
 import start_up
@@ -28,6 +29,9 @@ BENCHMARKS = {
         real_work.python,
         real_work.redis,
         real_work.profile,
+        languages.python_stacks,
+        languages.python_profile,
+        languages.completeness,
     )
 }
 

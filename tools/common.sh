@@ -51,8 +51,8 @@ unpack_packages() {
 
 # The arm64 user space, for linking and as the arm64 guest's root. It is this machine's own
 # release, so that it matches the cross compiler's libraries.
-arm64_packages=(bash coreutils dash elfutils grep libc6-dbg libelf-dev libstdc++6 mount sed
-  util-linux zlib1g-dev)
+arm64_packages=(bash coreutils dash elfutils grep libc6-dbg libelf-dev libstdc++6 mount python3-minimal
+  sed util-linux zlib1g-dev)
 arm64_root=$cache/arm64-root-$(cksum <<<"${arm64_packages[*]}" | cut -d' ' -f1)
 
 fill_arm64_root() {

@@ -1,0 +1,3 @@
+public class Plugin00 implements Runnable {
+    public void run() { Scenes.mark(); }
+}
