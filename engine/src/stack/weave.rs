@@ -33,6 +33,8 @@ pub(super) struct Interpreted {
     /// Each activation's, with the index of the physical frame that runs them.
     placed: Vec<(usize, Vec<Frame>)>,
     unplaced: Vec<Frame>,
+    /// The indexes of those that have no call of the loop to themselves.
+    delegating: Vec<usize>,
 }
 
 /// Why frames are missing, and the runtime if its file shows it.
@@ -76,6 +78,7 @@ impl Interpreted {
                     let frames = std::mem::take(&mut read.unplaced);
                     read.placed.push((depth.saturating_sub(1), frames));
                 }
+                Some(PythonNote::Delegating) => read.delegating.push(read.unplaced.len()),
                 Some(PythonNote::Corrupt) => read.failure = Some(WalkEnd::RuntimeCorrupt),
                 Some(PythonNote::Unreadable) => read.failure = Some(WalkEnd::RuntimeUnreadable),
                 begin => read.begin = read.begin.or(begin),
@@ -131,14 +134,7 @@ impl Interpreted {
         let placed_frames: usize = self.placed.iter().map(|it| it.1.len()).sum();
         let is_cut = placed_frames + self.unplaced.len() > limit;
         if self.begin == Some(PythonNote::BeginUnmarked) {
-            let has_idle = ending == WalkEnd::Complete && loops.len() == self.unplaced.len() + 1;
-            let hosts = &loops[usize::from(has_idle)..];
-            let frames = self.unplaced.drain(..hosts.len().min(self.unplaced.len()));
-            self.placed = hosts
-                .iter()
-                .copied()
-                .zip(frames.map(|it| vec![it]))
-                .collect();
+            self.place_by_count(&loops, ending);
         }
         let is_placed = |depth| self.placed.binary_search_by_key(&depth, |it| it.0).is_ok();
         // Without its caller, a frame has no extent to find a marker in.
@@ -149,6 +145,21 @@ impl Interpreted {
             true => Err((WalkEnd::RuntimeUnreadable, None)),
             false => Ok(()),
         }
+    }
+
+    fn place_by_count(&mut self, loops: &[usize], ending: WalkEnd) {
+        let mut activations = Vec::<Vec<Frame>>::new();
+        for (index, frame) in self.unplaced.drain(..).enumerate() {
+            match activations.last_mut() {
+                Some(inner) if self.delegating.contains(&index) => inner.push(frame),
+                _ => activations.push(vec![frame]),
+            }
+        }
+        let has_idle = ending == WalkEnd::Complete && loops.len() == activations.len() + 1;
+        let mut activations = activations.into_iter();
+        let hosts = loops[usize::from(has_idle)..].iter().copied();
+        self.placed = hosts.zip(&mut activations).collect();
+        self.unplaced = activations.flatten().collect();
     }
 
     /// All frames, innermost first.

@@ -73,6 +73,7 @@ pub(super) fn fixed(minor: u16, is_free_threaded: bool) -> Option<PythonLayout> 
             frame_previous: 24,
             frame_code: 32,
             frame_position: 104,
+            frame_owner: 72,
             frame_size: 112,
             object_type: 8,
             code_texts: [112, 104, 120],
@@ -85,6 +86,7 @@ pub(super) fn fixed(minor: u16, is_free_threaded: bool) -> Option<PythonLayout> 
         },
         10 => PythonLayout {
             frame_position: 96,
+            frame_owner: 80,
             ..before()?
         },
         11 => PythonLayout {

@@ -80,6 +80,9 @@ TL_INLINE void tl_note_python_frame(struct scratch *s, u64 at)
 	}
 	if (layout->minor < FIRST_MARKED_MINOR) {
 		offset = PYTHON_FIELD(s32, p->window, at + layout->frame_position);
+		if (p->steps > 1 && (layout->minor == 9 ? PYTHON_FIELD(u64, p->window, at + layout->frame_owner) != 0 :
+							  PYTHON_FIELD(s32, p->window, at + layout->frame_owner) >= 0))
+			tl_push_word(u, PYTHON_NOTE | NOTE_DELEGATING);
 	} else {
 		u64 copy = PYTHON_FIELD(u32, p->window, at + layout->frame_copy);
 

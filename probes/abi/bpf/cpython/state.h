@@ -21,6 +21,7 @@ TL_SHARE(u32, PYTHON_MARKER_SHIFT);
 enum python_note {
 	NOTE_BEGIN,
 	NOTE_BEGIN_UNMARKED, /* before 3.11: all frames come first, and each has a call to itself */
+	NOTE_DELEGATING,     /* then, the next frame has none: it is a generator that passes on a throw */
 	NOTE_PLACED,
 	NOTE_MARKER, /* in a snapshot: ends an activation, with an address in its native frame */
 	NOTE_UNREADABLE,
@@ -33,7 +34,8 @@ struct python_layout {
 	u16 minor;
 	u16 interpreter_next, interpreter_threads;
 	u16 thread_id, thread_frame;
-	u16 frame_previous, frame_code, frame_position, frame_owner, frame_size;
+	u16 frame_previous, frame_code, frame_position, frame_size;
+	u16 frame_owner; /* before 3.11, the top of its values, which is unset while it runs */
 	u16 frame_copy, code_copies; /* zero unless threads have their own copies of bytecode */
 	u16 object_type;	     /* the object's length follows it */
 	u16 code_texts[3];	     /* by `enum python_part` */

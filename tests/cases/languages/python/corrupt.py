@@ -25,7 +25,7 @@ def huge_name():
     def victim():
         with_word(id(name) + object.__basicsize__, 1 << 30)
 
-    name = "".join(["na", "me"])
+    name = f"name of {os.getpid()}"
     names = {"co_name": name} if sys.version_info < (3, 11) else {"co_qualname": name}
     victim.__code__ = victim.__code__.replace(**names)
     victim()
