@@ -97,14 +97,22 @@ pub(crate) struct Loaded {
     pub budget: Arc<Budget>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Readiness {
+    Starting,
+    /// Its description has just changed.
+    Started,
+    Settled,
+}
+
 /// A runtime in one process, and in those that it forks.
 pub(crate) trait Instance: Send + Sync {
     /// Fills in what the kernel needs to walk it.
     fn describe(&self, description: &mut abi::Languages);
 
-    /// Reads what it can only once the runtime has started. Says whether the description changed.
-    fn prepare(&self) -> bool {
-        false
+    /// Reads what it can only once the runtime has started.
+    fn prepare(&self) -> Readiness {
+        Readiness::Settled
     }
 
     /// The names of the code that it generates, if it does. They are needed while it lives.

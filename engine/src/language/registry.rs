@@ -2,6 +2,7 @@
 //! before its first stack is read.
 
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use bytemuck::{Zeroable, bytes_of};
 use rustc_hash::FxHashMap;
@@ -11,6 +12,8 @@ use tracelua_probes::abi::{self, MapName};
 use super::{FrameKind, Instance, Loaded, runtime_in};
 use crate::binary::Binary;
 use crate::budget::Budget;
+
+const LONGEST_START: Duration = Duration::from_secs(2);
 
 /// At most one of each kind.
 #[derive(Clone, Default)]
@@ -39,6 +42,8 @@ pub(crate) struct Languages {
     /// By id, for records that refer to their contents.
     files: FxHashMap<u32, Weak<Binary>>,
     serials: u32,
+    /// The processes whose runtimes may not have started, and since when.
+    starting: Vec<(u32, Instant)>,
 }
 
 impl Languages {
@@ -49,6 +54,7 @@ impl Languages {
             processes: FxHashMap::default(),
             files: FxHashMap::default(),
             serials: 0,
+            starting: Vec::new(),
         }
     }
 
@@ -103,6 +109,25 @@ impl Languages {
         if self.processes.remove(&pid).is_some() {
             self.runtime.map(MapName::Languages).delete(bytes_of(&pid));
         }
+    }
+
+    pub fn note_starting(&mut self, pid: u32) {
+        self.starting.push((pid, Instant::now()));
+    }
+
+    /// Those that are worth preparing ahead of their first stack, which may come just before the end.
+    pub fn starting(&mut self) -> Vec<(u32, Instances)> {
+        self.starting.retain(|(pid, since)| {
+            since.elapsed() < LONGEST_START && self.processes.contains_key(pid)
+        });
+        self.starting
+            .iter()
+            .map(|&(pid, _)| (pid, self.of(pid)))
+            .collect()
+    }
+
+    pub fn note_started(&mut self, pid: u32) {
+        self.starting.retain(|it| it.0 != pid);
     }
 
     pub fn of(&self, pid: u32) -> Instances {

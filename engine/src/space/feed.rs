@@ -13,7 +13,7 @@ use super::{Backing, Mapping, Space};
 use crate::binary::{Binaries, Binary};
 use crate::budget::Resource;
 use crate::error::Result;
-use crate::language::{Languages, may_be_runtime};
+use crate::language::{Languages, may_be_runtime, runtime_in};
 use crate::notice::Notices;
 
 /// So many wait only if the unwinder is stuck on a file.
@@ -209,6 +209,9 @@ impl MappingFeed {
             && let Some(bias) = mapping.bias_of(binary)
         {
             self.languages.note_file(pid, binary, bias, false);
+            if mapping.mapped_at().is_some() && runtime_in(binary).is_some() {
+                self.languages.note_starting(pid);
+            }
         }
     }
 

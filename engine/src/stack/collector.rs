@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 use tracelua_probes::abi::{COLLECTION_SLOT, CodeHash, MapName, StackSnapshot};
-use tracelua_probes::mappings::{Generations, Priority};
+use tracelua_probes::mappings::{self, Generations, Priority};
 use tracelua_probes::{Bell, Pump, Runtime, Scope, Waiter, monotonic_nsecs};
 
 use super::backlog::Backlog;
@@ -17,12 +17,15 @@ use super::intake::Intake;
 use super::lock;
 use super::publisher::Publisher;
 use super::traces::Traces;
-use crate::binary::Binaries;
+use crate::binary::{Binaries, Binary};
 use crate::budget::Resource;
 use crate::error::Result;
+use crate::language::{Instances, Readiness};
 use crate::notice::Notices;
-use crate::space::{MappingFeed, Modules, Processes, Space};
+use crate::space::{Mapping, MappingFeed, Module, Modules, Processes, Space};
 
+/// How often to see whether a language runtime has started.
+const START_PERIOD: Duration = Duration::from_millis(10);
 const TIDY_PERIOD: Duration = Duration::from_millis(500);
 /// While files or mappings are running short.
 const URGENT_TIDY_PERIOD: Duration = Duration::from_millis(50);
@@ -71,6 +74,27 @@ impl Shared {
             names.map(|names| space.names.get_or_init(|| names));
         }
         space
+    }
+
+    /// Lets a process's runtimes read what they need. Gives the state of the least ready.
+    pub fn prepare(&self, pid: u32, instances: &Instances) -> Readiness {
+        let states = Vec::from_iter(instances.iter().map(|(_, it)| it.prepare()));
+        if states.contains(&Readiness::Started) {
+            self.with_feed(|feed| feed.languages.publish(pid));
+        }
+        states.into_iter().min().unwrap_or(Readiness::Settled)
+    }
+
+    /// Reads a file's unwind tables now, so that the first hit in it does not wait for them.
+    pub fn preload(&self, binary: &Arc<Binary>) {
+        let mut modules = lock(&self.modules);
+        let module = modules
+            .locate_in_file(binary, 0)
+            .and_then(|it| modules.of(it).cloned());
+        drop(modules);
+        if let Some(Module::File(tables)) = module {
+            tables.preload();
+        }
     }
 
     pub fn with_feed<T: Default>(&self, work: impl FnOnce(&mut MappingFeed) -> T) -> T {
@@ -240,8 +264,32 @@ impl Workers {
             self.waiter.wait(pause);
             self.shared.with_feed(MappingFeed::collect);
             pause = self.shared.with_feed(|feed| feed.perf_maps.look());
+            if self.prepare_runtimes() {
+                pause = Some(pause.map_or(START_PERIOD, |it| it.min(START_PERIOD)));
+            }
             priority.review();
         }
+    }
+
+    /// A JVM can be gone within a millisecond of a hit, and its code with it. So all that the first
+    /// walk needs is read as it starts. Says whether one has yet to.
+    fn prepare_runtimes(&self) -> bool {
+        let (shared, mut is_waiting) = (&*self.shared, false);
+        for (pid, instances) in shared.with_feed(|feed| feed.languages.starting()) {
+            let readiness = shared.prepare(pid, &instances);
+            if readiness == Readiness::Starting {
+                is_waiting = true;
+                continue;
+            }
+            shared.with_feed(|feed| feed.languages.note_started(pid));
+            if readiness == Readiness::Started {
+                for mapped in mappings::current_mappings(pid) {
+                    let backing = Mapping::new(&shared.binaries, pid, mapped, None).backing();
+                    backing.file().inspect(|it| shared.preload(it));
+                }
+            }
+        }
+        is_waiting
     }
 
     fn walk_snapshots(&self) {

@@ -37,11 +37,7 @@ impl Finisher {
 
     pub fn finish(&mut self, mut job: Job) {
         let shared = &*self.shared.clone();
-        for (_, instance) in job.languages.iter() {
-            if instance.prepare() {
-                shared.with_feed(|feed| feed.languages.publish(job.snapshot.pid));
-            }
-        }
+        shared.prepare(job.snapshot.pid, &job.languages);
         let mut walk = self.walk(&job);
         // No record tells of code that `mremap` has moved.
         if walk.ending == WalkEnd::NotCode

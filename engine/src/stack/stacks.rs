@@ -112,10 +112,7 @@ impl Stacks {
 
     /// Reads a file's unwind tables now, so that the first hit in it does not wait for them.
     pub fn preload(&self, binary: &Arc<Binary>) {
-        let location = lock(&self.shared.modules).locate_in_file(binary, 0);
-        if let Some(Module::File(tables)) = location.and_then(|it| self.module(it)) {
-            tables.preload();
-        }
+        self.shared.preload(binary);
     }
 
     /// Has frames use the name by which a function was probed, of all its aliases.

@@ -66,7 +66,7 @@ impl Tables {
 
     /// Does the reading that the first walk would wait for.
     pub fn preload(&self) {
-        self.eh_frame();
+        self.ordinary();
         if self.binary.is_go() {
             self.debug_frame();
         }
@@ -155,9 +155,7 @@ impl Tables {
         if go::is_special(&self.binary, address) {
             return None;
         }
-        let eh_frame = self.eh_frame()?;
-        let make = || OrdinaryUnwinder::new(self.arch, eh_frame).map(Mutex::new);
-        let unwinder = self.ordinary.get_or_init(make).as_ref()?;
+        let (eh_frame, unwinder) = (self.eh_frame()?, self.ordinary()?);
         let mut unwinder = unwinder.lock().unwrap_or_else(PoisonError::into_inner);
         unwinder.step(&self.binary, eh_frame, address, at, memory)
     }
@@ -206,6 +204,11 @@ impl Tables {
         let find = |cfi, is_go| Some((cfi, Cfi::entry_at(cfi, address)?, is_go));
         let in_eh_frame = self.eh_frame().and_then(|cfi| find(cfi, false));
         in_eh_frame.or_else(|| find(self.debug_frame()?, self.binary.is_go()))
+    }
+
+    fn ordinary(&self) -> Option<&Mutex<OrdinaryUnwinder>> {
+        let make = || OrdinaryUnwinder::new(self.arch, self.eh_frame()?).map(Mutex::new);
+        self.ordinary.get_or_init(make).as_ref()
     }
 
     fn eh_frame(&self) -> Option<&Cfi> {

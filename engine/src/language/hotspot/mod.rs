@@ -24,7 +24,7 @@ use self::names::Names;
 use self::structs::Tables;
 use self::vm::{Unready, Vm};
 use self::walker::{JavaWalker, Places};
-use super::{Evidence, FrameKind, FrameNames, Instance, Loaded, RuntimeFile, Walker};
+use super::{Evidence, FrameKind, FrameNames, Instance, Loaded, Readiness, RuntimeFile, Walker};
 use crate::binary::{Binary, Machine};
 use crate::live_memory::LiveMemory;
 
@@ -108,22 +108,29 @@ impl Instance for Jvm {
         }
     }
 
-    fn prepare(&self) -> bool {
+    fn prepare(&self) -> Readiness {
         if self.started.get().is_some() || self.library.refusal().is_some() {
-            return false;
+            return Readiness::Settled;
         }
         let Some(file) = mappings::memory_of(self.pid).map(Arc::new) else {
-            return false;
+            return Readiness::Starting;
         };
-        let mut memory = LiveMemory::new(Some(file.clone()));
-        let tables = self.library.tables.as_ref().ok_or(Unready::Unknown(None));
-        match tables.and_then(|tables| Vm::read(tables, self.bias, &mut memory)) {
-            Ok(vm) => return self.started.set((vm, file)).is_ok(),
-            Err(Unready::NotRunning) => {}
+        let read = || {
+            let tables = self.library.tables.as_ref().ok_or(Unready::Unknown(None))?;
+            Vm::read(tables, self.bias, &mut LiveMemory::new(Some(file.clone())))
+        };
+        // The first reading may have begun before the library had filled its tables.
+        let is_unknown = |it: &Result<_, _>| matches!(it, Err(Unready::Unknown(_)));
+        match Some(read())
+            .filter(|it| !is_unknown(it))
+            .unwrap_or_else(read)
+        {
+            Ok(vm) => _ = self.started.set((vm, file)),
+            Err(Unready::NotRunning) => return Readiness::Starting,
             Err(Unready::Unknown(None)) => self.library.refuse("has an unknown layout"),
             Err(Unready::Unknown(Some(major))) => self.library.refuse(&format!("is Java {major}")),
         }
-        false
+        Readiness::Started
     }
 
     fn generated_names(&self) -> Option<(Arc<dyn FrameNames>, &Arc<()>)> {

@@ -57,6 +57,14 @@ TL_INLINE long tl_enter_cframe(struct python_state *p)
 	return 0;
 }
 
+/* For a frame from before 3.11. */
+TL_INLINE bool tl_is_suspended(struct python_state *p, struct python_layout *layout, u64 at)
+{
+	if (layout->minor == 9)
+		return PYTHON_FIELD(u64, p->window, at + layout->frame_owner);
+	return PYTHON_FIELD(s32, p->window, at + layout->frame_owner) >= 0;
+}
+
 /* Notes the frame at an offset in the window, unless it has not begun to run. */
 TL_INLINE void tl_note_python_frame(struct scratch *s, u64 at)
 {
@@ -80,9 +88,12 @@ TL_INLINE void tl_note_python_frame(struct scratch *s, u64 at)
 	}
 	if (layout->minor < FIRST_MARKED_MINOR) {
 		offset = PYTHON_FIELD(s32, p->window, at + layout->frame_position);
-		if (p->steps > 1 && (layout->minor == 9 ? PYTHON_FIELD(u64, p->window, at + layout->frame_owner) != 0 :
-							  PYTHON_FIELD(s32, p->window, at + layout->frame_owner) >= 0))
+		if (p->steps > 1 && tl_is_suspended(p, layout, at)) {
+			/* 3.9 does not link such a generator to the frame that threw. */
+			if (!p->frame)
+				return tl_abandon_python(u, NOTE_UNREADABLE);
 			tl_push_word(u, PYTHON_NOTE | NOTE_DELEGATING);
+		}
 	} else {
 		u64 copy = PYTHON_FIELD(u32, p->window, at + layout->frame_copy);
 

@@ -45,7 +45,8 @@ def generators():
 
     running = outer()
     next(running)
-    running.throw(KeyError)
+    # In 3.9 the traceback itself stops at the generator.
+    running.throw(KeyError) if sys.version_info >= (3, 10) else mark()
 
 
 def coroutines():
