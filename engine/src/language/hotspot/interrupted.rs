@@ -71,8 +71,12 @@ impl JavaWalker<'_> {
         let scope = described
             .filter(|_| rule == whole && late.is_none())
             .map(|it| it.1);
-        let location = self.inlined(&compiled, scope, false)?;
-        let place = placed(abi::JAVA_COMPILED, location, &blob.guards);
+        // The method itself has called this stub, on its way to one that is interpreted.
+        let (kind, location) = match pc >= compiled.stubs && rule != whole {
+            true => (abi::JAVA_STUB, self.stub("static call stub")?),
+            false => (abi::JAVA_COMPILED, self.inlined(&compiled, scope, false)?),
+        };
+        let place = placed(kind, location, &blob.guards);
         self.learn((pc, abi::JAVA_INTERRUPTED), place, rule);
         Some((location, caller))
     }

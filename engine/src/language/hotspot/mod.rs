@@ -26,6 +26,7 @@ use self::vm::{Unready, Vm};
 use self::walker::{JavaWalker, Places};
 use super::{Evidence, FrameKind, FrameNames, Instance, Loaded, Readiness, RuntimeFile, Walker};
 use crate::binary::{Binary, Machine};
+use crate::instructions::Architecture;
 use crate::live_memory::LiveMemory;
 
 /// libjvm.so exports a few hundred symbols.
@@ -125,7 +126,11 @@ impl Instance for Jvm {
             .filter(|it| !is_unknown(it))
             .unwrap_or_else(read)
         {
-            Ok(vm) => _ = self.started.set((vm, file)),
+            Ok(vm) => {
+                // The decoder takes a millisecond to make its tables, which no walk should wait for.
+                (Architecture::of(Machine::X86_64).decode)(&[0x90], 0, &mut Default::default());
+                _ = self.started.set((vm, file));
+            }
             Err(Unready::NotRunning) => return Readiness::Starting,
             Err(Unready::Unknown(None)) => self.library.refuse("has an unknown layout"),
             Err(Unready::Unknown(Some(major))) => self.library.refuse(&format!("is Java {major}")),

@@ -28,7 +28,7 @@ pub(super) const R13: u16 = 13;
 /// How much of a stub is read on either side of an address.
 pub(super) const STUB_REACH: u64 = 4096;
 const ENTER: &[u8] = &[0x55, 0x48, 0x8b, 0xec];
-const PUSH_MINUS_ONE: &[u8] = &[0x6a, 0xff];
+const PUSH_MINUS_ONE: &[u8] = &[0x68, 0xff, 0xff, 0xff, 0xff];
 /// The lengths of the calls that the JVM generates.
 const CALL_LENGTHS: [u64; 3] = [5, 3, 2];
 
