@@ -86,22 +86,24 @@ impl JavaWalker<'_> {
         let near = pc.saturating_sub(STUB_REACH)..pc + STUB_REACH;
         let (start, code) = blob.code_in(&mut self.memory, near)?;
         let [by_frame, by_return] = Rule::ahead(&code, start, pc);
-        // Its caller has pushed two arguments.
-        let pushed = if blob.name.contains("slow_subtype_check") {
-            16
-        } else {
-            0
-        };
-        let by_return = by_return.map(|it| Rule {
-            offset: it.offset + pushed,
-            return_depth: it.return_depth + pushed,
+        // Before Java 25, its caller has pushed two arguments.
+        let is_past_arguments = blob.name.contains("slow_subtype_check");
+        let past_arguments = by_return.filter(|_| is_past_arguments).map(|it| Rule {
+            offset: it.offset + 16,
+            return_depth: it.return_depth + 16,
             ..it
         });
         let by_size = (blob.frame_bytes != 0).then(|| {
             let in_prologue = self.in_prologue(blob, blob.code.start, pc);
             in_prologue.unwrap_or(Rule::with_frame(blob.frame_bytes))
         });
-        let rules = [by_frame, by_return, by_size, Some(Rule::frameless())];
+        let rules = [
+            by_frame,
+            by_return,
+            past_arguments,
+            by_size,
+            Some(Rule::frameless()),
+        ];
         let location = self.stub(&blob.name)?;
         let is_called_by_jvm = blob.name.contains("flush_icache");
         let found = match by_return.filter(|_| is_called_by_jvm) {
