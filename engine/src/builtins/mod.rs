@@ -7,5 +7,6 @@ pub(crate) mod printing;
 mod registers;
 pub(crate) mod stacks;
 pub(crate) mod target;
+pub(crate) mod threads;
 
 pub(crate) use tracelua_compiler::{Builtin, Call, Compile};

@@ -4,6 +4,7 @@ mod access;
 mod arguments;
 mod counted;
 mod generate;
+pub(crate) mod globals;
 mod kind;
 mod layout;
 mod names;
@@ -36,6 +37,7 @@ pub(crate) struct Views {
     names: Names,
     /// Whether a view was made outside an action. Its address is fixed, so an action can use it.
     has_fixed_view: Cell<bool>,
+    globals: globals::Globals,
 }
 
 impl Views {
@@ -50,6 +52,7 @@ impl Views {
             layouts: Rc::default(),
             names: Names::default(),
             has_fixed_view: Cell::new(false),
+            globals: globals::Globals::default(),
         });
         replay::register_type(&views, lua)?;
         lua.set_app_data(Rc::downgrade(&views));

@@ -17,5 +17,7 @@
 #include "loops.h"
 #include "entries.h"
 #include "stray_traps.h"
+#include "globals.h"
+#include "threads.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -9,6 +9,7 @@ mod copies;
 mod die;
 mod frame;
 mod functions;
+pub mod globals;
 mod inlined;
 mod lines;
 mod location;
