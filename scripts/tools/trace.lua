@@ -27,17 +27,21 @@ local function show(value)
   return is_small and tostring(value) or ("0x%x"):format(value)
 end
 
-local function show_all(arguments)
+local function show_all(arguments, texts)
   local shown = {}
-  for i, value in ipairs(arguments) do shown[i] = value and show(value) or "?" end
+  for i, value in ipairs(arguments) do shown[i] = texts[i] or value and show(value) or "?" end
   return "(" .. table.concat(shown, ", ") .. ")"
 end
 
-local row = columns.new({
+-- A language's own value takes the place of its number in text, and stands beside it in JSON.
+local spec = {
   { "tid", 7 }, { "comm", -16 }, { "event", -6 }, { "function", -20 },
   { "duration_ns", 10, title = "DURATION", format = units.duration },
-  { "result", 14, format = show }, { "arguments", format = show_all },
-}, opts)
+  { "result", 14 }, { "arguments" },
+}
+local is_json = output_format() == "json"
+if is_json then spec[#spec + 1] = { "pretty" } end
+local row = columns.new(spec, opts)
 
 local on_call, on_return = opts.kernel and kprobe or uprobe, opts.kernel and kretprobe or uretprobe
 
@@ -49,19 +53,23 @@ local entries = on_call(opts.functions, { types = opts.types }, function(a1, a2,
     local typed = args()[i]
     strings[i] = typed and str(typed)
   end
-  local given, arguments = { a1, a2, a3, a4, a5, a6, a7, a8, ... }, {}
+  local given, arguments, texts = { a1, a2, a3, a4, a5, a6, a7, a8, ... }, {}, {}
   -- `false` stands for an argument that cannot be had.
-  for _ in pairs(args()) do
+  for _, typed in pairs(args()) do
     local i = #arguments + 1
     arguments[i] = strings[i] or given[i] or false
+    texts[i] = not strings[i] and pretty(typed) or nil
   end
-  row(tid(), comm(), "call", func(), nil, nil, arguments)
+  local text = show_all(arguments, texts)
+  row(tid(), comm(), "call", func(), nil, nil, is_json and arguments or text, next(texts) and text)
   if opts.stack or opts.only then print(ustack{ only = opts.only }) end
 end)
 
 if not opts.entries then
   local returns = on_return(opts.functions, { types = opts.types }, function(result)
-    row(tid(), comm(), "return", func(), elapsed(), result)
+    local text = pretty(args()[-1])
+    if not is_json then result = text or result and show(result) end
+    row(tid(), comm(), "return", func(), elapsed(), result, nil, text)
   end)
   require("latency").report_cost({ returns }, entries)
 end

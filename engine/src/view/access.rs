@@ -8,7 +8,9 @@ use std::rc::Rc;
 use tracelua_probes::abi::READ_AHEAD_BYTES;
 
 use super::counted::Counted;
-use super::layout::{Class, Layout};
+use super::layout::{Class, Form, Layout};
+use super::sequence::{Sequence, Span};
+use super::variant;
 use crate::types::Member;
 
 /// Lua, which computes, or the compiler, which generates code that will.
@@ -21,6 +23,9 @@ pub(super) trait Side: Sized {
 
     fn constant(value: i64) -> Self::Word;
     fn add(&mut self, a: Self::Word, b: Self::Word) -> Self::Word;
+    fn subtract(&mut self, a: Self::Word, b: Self::Word) -> Self::Word;
+    /// Unsigned, by anything but zero.
+    fn divide(&mut self, word: Self::Word, by: u64) -> Self::Word;
     fn multiply(&mut self, a: Self::Word, b: Self::Word) -> Self::Word;
     fn shift_right(&mut self, word: Self::Word, bits: u64) -> Self::Word;
     fn narrow(&mut self, word: Self::Word, bits: u32, signed: bool) -> Self::Word;
@@ -44,6 +49,8 @@ pub(super) trait Side: Sized {
     }
 
     fn argument(&mut self, index: usize) -> Fetched<Self::Word>;
+    /// By its place in `pt_regs`.
+    fn register(&mut self, number: u8) -> Result<Fetched<Self::Word>, Self::Error>;
     fn read(&mut self, address: Self::Word, bytes: u8) -> Result<Fetched<Self::Word>, Self::Error>;
     /// Says that reads within these bytes are likely to follow. It captures nothing.
     fn read_ahead(&mut self, _address: Self::Word, _bytes: u64) {}
@@ -51,6 +58,7 @@ pub(super) trait Side: Sized {
     fn nil() -> Self::Value;
     fn integer(word: Self::Word) -> Self::Value;
     fn float(&mut self, bits: Self::Word, bytes: u8) -> Self::Value;
+    fn name(&mut self, name: &str) -> Outcome<Self>;
     fn text(&mut self, address: Self::Word, size: u32) -> Outcome<Self>;
     /// `is_cut` counts the string as truncated.
     fn bytes(&mut self, address: Self::Word, size: Self::Word, is_cut: bool) -> Outcome<Self>;
@@ -78,6 +86,8 @@ pub(super) struct View<W> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extent {
     Pointer,
+    /// A pointer to strings or lists, whose index picks one of them and not an element.
+    Row,
     Array(Option<u64>),
 }
 
@@ -105,44 +115,64 @@ impl<W: Copy> View<W> {
 
     pub fn size(&self) -> Option<u64> {
         match self.extent {
-            Extent::Pointer => self.element.size(),
+            Extent::Pointer | Extent::Row => self.element.size(),
             Extent::Array(count) => self.element.size()?.checked_mul(count?),
         }
     }
 
     pub fn type_name(&self) -> String {
         match self.extent {
-            Extent::Pointer => self.element.ty.name(),
+            Extent::Pointer | Extent::Row => self.element.ty.name(),
             Extent::Array(None) => self.element.ty.declare("[]"),
             Extent::Array(Some(count)) => self.element.ty.declare(&format!("[{count}]")),
         }
     }
 
+    pub fn is_array(&self) -> bool {
+        matches!(self.extent, Extent::Array(_))
+    }
+
+    pub fn form(&self) -> Option<&Form> {
+        self.element.form().filter(|_| !self.is_array())
+    }
+
     /// Whether `str` takes it for the address of a C string.
     pub fn is_just_an_address(&self) -> bool {
-        self.address().is_some() && self.counted().is_none()
+        self.address().is_some() && self.counted().is_none() && self.form().is_none()
     }
 
-    fn counted(&self) -> Option<Counted> {
-        Counted::of(&self.element).filter(|_| self.extent == Extent::Pointer)
-    }
-
-    pub fn length(&self) -> Result<u64, String> {
-        match self.extent {
-            Extent::Array(Some(count)) => Ok(count),
-            _ => Err(format!("'{}' has no length", self.type_name())),
-        }
+    fn counted(&self) -> Option<Sequence> {
+        let counted = Counted::of(&self.element).filter(|_| !self.is_array());
+        counted.map(Sequence::of_bytes)
     }
 
     pub fn member(&self, name: &[u8]) -> Result<&Member, String> {
         match self.extent {
-            Extent::Pointer => self.element.field(name),
+            Extent::Pointer | Extent::Row => self.element.field(name),
             Extent::Array(_) => Err(format!("'{}' takes an index, from 0", self.type_name())),
         }
     }
 }
 
-fn advance<S: Side>(side: &mut S, base: &Base<S::Word>, bytes: u64) -> Base<S::Word> {
+/// 1 or 0.
+pub(super) fn is_equal<S: Side>(side: &mut S, word: S::Word, value: i64) -> S::Word {
+    let difference = side.subtract(word, S::constant(value));
+    side.is_below(difference, S::constant(1))
+}
+
+/// `yes` if `condition` is 1, and `no` if it is 0.
+pub(super) fn pick<S: Side>(
+    side: &mut S,
+    condition: S::Word,
+    yes: S::Word,
+    no: S::Word,
+) -> S::Word {
+    let difference = side.subtract(yes, no);
+    let change = side.multiply(difference, condition);
+    side.add(no, change)
+}
+
+pub(super) fn advance<S: Side>(side: &mut S, base: &Base<S::Word>, bytes: u64) -> Base<S::Word> {
     match base {
         Base::Memory(address) => Base::Memory(side.add(*address, S::constant(bytes as i64))),
         Base::Registers(pieces, offset) => {
@@ -152,7 +182,7 @@ fn advance<S: Side>(side: &mut S, base: &Base<S::Word>, bytes: u64) -> Base<S::W
 }
 
 /// Bits of an object, at the bottom of a word whose other bits are junk.
-fn fetch<S: Side>(
+pub(super) fn fetch<S: Side>(
     side: &mut S,
     base: &Base<S::Word>,
     first: u64,
@@ -211,7 +241,7 @@ fn fetch_nine_bytes<S: Side>(
 }
 
 /// The value of an object, or of the bitfield of `width` bits within it.
-fn load<S: Side>(
+pub(super) fn load<S: Side>(
     side: &mut S,
     layout: &Rc<Layout>,
     base: &Base<S::Word>,
@@ -273,15 +303,26 @@ pub(super) fn cast<S: Side>(side: &mut S, layout: &Rc<Layout>, address: S::Word)
         Class::Address => Ok(S::integer(address)),
         Class::Pointer(target) => side.view(View {
             element: layout.inner(target),
-            extent: Extent::Pointer,
+            extent: extent_behind(layout),
             base: base.clone(),
         }),
         _ => aggregate(side, layout, base.clone()),
     })
 }
 
+pub(super) fn extent_behind(pointer: &Layout) -> Extent {
+    let target = pointer.shown_target(true);
+    match target.as_ref().and_then(Layout::form) {
+        Some(Form::Sequence(_)) if !pointer.ty.is_reference() => Extent::Row,
+        _ => Extent::Pointer,
+    }
+}
+
 /// `view.name`.
 pub(super) fn field<S: Side>(side: &mut S, view: &View<S::Word>, name: &[u8]) -> Outcome<S> {
+    if let Some(Form::Variants(variants)) = view.form() {
+        return variant::field(side, view, variants, name);
+    }
     let member = view.member(name).map_err(|message| side.fail(message))?;
     let layout = view.element.inner(&member.ty);
     // Only in a node: reading more of any other struct could disturb a device's registers.
@@ -307,6 +348,26 @@ pub(super) fn field<S: Side>(side: &mut S, view: &View<S::Word>, name: &[u8]) ->
 
 /// `view[index]`. Beyond an array's end is nil.
 pub(super) fn element<S: Side>(side: &mut S, view: &View<S::Word>, index: S::Word) -> Outcome<S> {
+    if let (Some(Form::Sequence(sequence)), Extent::Pointer) = (view.form(), view.extent) {
+        return with_span(side, sequence, view, &mut |side, span| {
+            let is_within = side.is_below(index, span.length);
+            side.when(is_within, &mut |side| match &sequence.element {
+                Some(ty) => {
+                    let all = View {
+                        element: view.element.inner(ty),
+                        extent: Extent::Row,
+                        base: Base::Memory(span.start),
+                    };
+                    element(side, &all, index)
+                }
+                None => {
+                    let address = side.add(span.start, index);
+                    let byte = side.read(address, 1)?;
+                    side.when(byte.is_there, &mut |_| Ok(S::integer(byte.word)))
+                }
+            })
+        });
+    }
     let size = view.element.known_size().map_err(|it| side.fail(it))?;
     match (&view.base, view.extent) {
         (Base::Memory(start), extent) => {
@@ -336,27 +397,53 @@ pub(super) fn element<S: Side>(side: &mut S, view: &View<S::Word>, index: S::Wor
     }
 }
 
+fn with_span<S: Side>(
+    side: &mut S,
+    sequence: &Sequence,
+    view: &View<S::Word>,
+    then: &mut dyn FnMut(&mut S, Span<S::Word>) -> Outcome<S>,
+) -> Outcome<S> {
+    match sequence.span(side, &view.base)? {
+        Some(span) => side.when(span.is_there, &mut |side| then(side, span)),
+        None => Ok(S::nil()),
+    }
+}
+
+/// `#view`.
+pub(super) fn length<S: Side>(side: &mut S, view: &View<S::Word>) -> Outcome<S> {
+    let counted = view.counted();
+    match (view.extent, view.form(), &counted) {
+        (Extent::Array(Some(count)), ..) => Ok(S::integer(S::constant(count as i64))),
+        (_, Some(Form::Sequence(sequence)), _) | (_, _, Some(sequence)) => {
+            with_span(side, sequence, view, &mut |_, it| Ok(S::integer(it.length)))
+        }
+        _ => Err(side.fail(format!("'{}' has no length", view.type_name()))),
+    }
+}
+
 /// `str(view, most)`, for a view that is not just an address.
 pub(super) fn string<S: Side>(side: &mut S, view: &View<S::Word>, most: S::Word) -> Outcome<S> {
-    let Some(counted) = view.counted() else {
+    let counted = view.counted();
+    let sequence = match (view.form(), &counted) {
+        (Some(Form::Sequence(sequence)), _) if sequence.is_text() => sequence,
+        (_, Some(sequence)) => sequence,
+        (Some(_), _) => {
+            let name = view.type_name();
+            return Err(side.fail(format!("'{name}' is not a string; tostring() shows it")));
+        }
         // Like the action's parameter, a struct in registers stands for the first of them.
-        let Some(first) = fetch(side, &view.base, 0, 64)? else {
-            return Ok(S::nil());
-        };
-        return side.when(first.is_there, &mut |side| side.c_string(first.word, most));
+        (None, None) => {
+            let Some(first) = fetch(side, &view.base, 0, 64)? else {
+                return Ok(S::nil());
+            };
+            return side.when(first.is_there, &mut |side| side.c_string(first.word, most));
+        }
     };
-    let pointer = fetch(side, &view.base, counted.pointer, 64)?;
-    let length = fetch(side, &view.base, counted.length, counted.length_bits)?;
-    let Some((pointer, length)) = pointer.zip(length) else {
-        return Ok(S::nil());
-    };
-    let are_there = side.multiply(pointer.is_there, length.is_there);
-    side.when(are_there, &mut |side| {
-        let length = side.narrow(length.word, counted.length_bits as u32, false);
-        let is_cut = side.is_below(most, length);
+    with_span(side, sequence, view, &mut |side, span| {
+        let is_cut = side.is_below(most, span.length);
         side.switch(is_cut, 0..2, &mut |side, is_cut| match is_cut {
-            0 => side.bytes(pointer.word, length, false),
-            _ => side.bytes(pointer.word, most, true),
+            0 => side.bytes(span.start, span.length, false),
+            _ => side.bytes(span.start, most, true),
         })
     })
 }

@@ -2,8 +2,14 @@
 
 use std::rc::Rc;
 
+use tracelua_probes::abi::Location;
+
 use super::access::{Base, Fetched, Outcome, Piece, Side, aggregate, from_word};
 use super::layout::{Class, Layouts, advice};
+use super::located;
+use super::preview::{Previewer, leads_elsewhere};
+use crate::compile::Compiled;
+use crate::types::signature::{Part, ValueLocation};
 use crate::types::{Function, Parameter};
 
 /// A key of `args()`.
@@ -20,6 +26,18 @@ pub(super) struct Argument<'a> {
     pub index: usize,
     /// For a struct in registers, the offset, size and index of each piece that can be had.
     pub pieces: Vec<(u64, u8, usize)>,
+    /// The pieces of a result after its first, which are not among the event's arguments.
+    pub later_pieces: Vec<(u64, Location)>,
+}
+
+/// Whether the key stands for the list of all results.
+pub(super) fn means_results(function: &Function, is_return: bool, key: Key) -> bool {
+    let is_taken = |it: &Parameter| it.name.as_deref() == Some("results");
+    match key {
+        Key::Name(b"results") => is_return && !function.parameters.iter().any(is_taken),
+        Key::Position(-1) => is_return,
+        _ => false,
+    }
 }
 
 /// `None` for a position that has no parameter.
@@ -71,6 +89,14 @@ pub(super) fn find<'a>(
         .parts
         .iter()
         .zip(first + function.parameters.len()..);
+    let of_result = parts.clone().find(|it| it.0.parameter == Part::RESULT);
+    let index = of_result.filter(|_| own.is_none()).map_or(index, |it| it.1);
+    let later_pieces = match function.results.first().map(|it| &it.place) {
+        Some(ValueLocation::Pieces(all)) if own.is_none() && function.source.is_some() => {
+            all.iter().filter(|it| it.0 > 0).copied().collect()
+        }
+        _ => Vec::new(),
+    };
     let parts = parts.filter(|(part, _)| Some(part.parameter) == own);
     let parts = parts.map(|(part, index)| (part.offset, part.location, index));
     let pieces = parameter
@@ -85,7 +111,61 @@ pub(super) fn find<'a>(
         parameter,
         index,
         pieces,
+        later_pieces,
     }))
+}
+
+fn in_registers<S: Side>(side: &mut S, argument: &Argument) -> Result<Base<S::Word>, S::Error> {
+    let mut pieces = Vec::new();
+    for &(offset, bytes, index) in &argument.pieces {
+        pieces.push(Piece {
+            offset,
+            bytes,
+            value: side.argument(index),
+        });
+    }
+    for later in &argument.later_pieces {
+        pieces.push(located::piece(side, later)?);
+    }
+    Ok(Base::Registers(pieces.into(), 0))
+}
+
+/// Whether [`preview`] has anything to capture.
+pub(super) fn has_preview(layouts: &Rc<Layouts>, argument: &Argument) -> bool {
+    let layout = argument.parameter.ty.as_ref().map(|ty| layouts.of(ty));
+    !argument.later_pieces.is_empty() || layout.is_some_and(|it| leads_elsewhere(&it))
+}
+
+/// Captures what is printed of the argument at a position.
+pub(super) fn preview(
+    previewer: &mut Previewer,
+    layouts: &Rc<Layouts>,
+    function: &Function,
+    position: i64,
+) -> Compiled<()> {
+    let cg = previewer.codegen();
+    let found = find(function, cg.is_return(), Key::Position(position));
+    let found = found.ok().flatten().filter(|it| has_preview(layouts, it));
+    let Some((argument, ty)) = found
+        .as_ref()
+        .and_then(|it| Some((it, it.parameter.ty.as_ref()?)))
+    else {
+        return Ok(());
+    };
+    let layout = layouts.of(ty);
+    let base = match layout.class {
+        Class::Record => in_registers(cg, argument)?,
+        Class::Array { .. } => Base::Memory(Side::argument(cg, argument.index).word),
+        _ => {
+            let whole = Piece {
+                offset: 0,
+                bytes: 8,
+                value: Side::argument(cg, argument.index),
+            };
+            Base::Registers([whole].into(), 0)
+        }
+    };
+    previewer.value(&layout, &base)
 }
 
 /// `args().name`.
@@ -95,21 +175,14 @@ pub(super) fn value<S: Side>(
     argument: &Argument,
 ) -> Outcome<S> {
     let Argument {
-        parameter,
-        index,
-        pieces,
+        parameter, index, ..
     } = argument;
     let layout = parameter.ty.as_ref().map(|ty| layouts.of(ty));
     if let Some(layout) = layout
         .as_ref()
         .filter(|it| matches!(it.class, Class::Record))
     {
-        let pieces = pieces.iter().map(|&(offset, bytes, index)| Piece {
-            offset,
-            bytes,
-            value: side.argument(index),
-        });
-        let base = Base::Registers(pieces.collect(), 0);
+        let base = in_registers(side, argument)?;
         return aggregate(side, layout, base);
     }
     let Fetched { word, is_there } = side.argument(*index);

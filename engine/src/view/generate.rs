@@ -7,20 +7,17 @@ use std::sync::Arc;
 
 use mlua::AnyUserData;
 use rustc_hash::FxHashMap;
-use tracelua_probes::abi::{READ_ARRAY, READ_CUT, READ_GUESSED, RuntimeCall};
+use tracelua_probes::abi::{READ_CUT, READ_GUESSED, RuntimeCall};
 use tracelua_probes::code::{Arithmetic, Condition, Op, Operand};
 
 use super::access::{self, Base, Fetched, Outcome, Side, View};
-use super::arguments::{self, Key};
-use super::layout::{Class, Layout, Layouts};
+use super::arguments::Key;
+use super::layout::{Class, Layout};
+use super::preview::{self, Allowance, MOST_BYTES};
 use super::replay::as_integer;
-use super::show::MOST_BYTES;
 use crate::compile::{Codegen, Compiled, Kinds, Object, Stop, Value};
 use crate::probed;
 use crate::types::Function;
-
-/// What `args()` gives.
-pub(super) struct Arguments(pub Rc<Layouts>);
 
 impl Side for Codegen {
     type Word = Operand;
@@ -38,6 +35,14 @@ impl Side for Codegen {
 
     fn add(&mut self, a: Operand, b: Operand) -> Operand {
         self.compute(Arithmetic::Add, a, b)
+    }
+
+    fn subtract(&mut self, a: Operand, b: Operand) -> Operand {
+        self.compute(Arithmetic::Subtract, a, b)
+    }
+
+    fn divide(&mut self, word: Operand, by: u64) -> Operand {
+        self.compute(Arithmetic::UnsignedDivide, word, Operand::Const(by as i64))
     }
 
     fn multiply(&mut self, a: Operand, b: Operand) -> Operand {
@@ -84,6 +89,17 @@ impl Side for Codegen {
         }
     }
 
+    fn register(&mut self, number: u8) -> Compiled<Fetched<Operand>> {
+        self.use_registers();
+        let value = self.slot();
+        let (number, slot) = (Operand::Const(number.into()), self.slot_number(value));
+        let is_there = Operand::Slot(self.call(RuntimeCall::Register(number, slot)));
+        Ok(Fetched {
+            word: Operand::Slot(value),
+            is_there: Codegen::narrow(self, is_there, 1, false),
+        })
+    }
+
     fn read(&mut self, address: Operand, bytes: u8) -> Compiled<Fetched<Operand>> {
         let (word, is_there) = self.read_integer(address, bytes, false);
         let is_there = Operand::Slot(is_there);
@@ -107,6 +123,11 @@ impl Side for Codegen {
 
     fn float(&mut self, _: Operand, _: u8) -> Value {
         self.opaque(Kinds::FLOAT, "it reads a float")
+    }
+
+    fn name(&mut self, name: &str) -> Compiled<Value> {
+        let name = self.lua().create_string(name)?;
+        Ok(Value::Constant(mlua::Value::String(name)))
     }
 
     fn text(&mut self, address: Operand, size: u32) -> Compiled<Value> {
@@ -193,6 +214,9 @@ pub(super) fn by_function<K: Hash + Eq>(
 /// Equal for types that generate the same code.
 pub(super) fn fingerprint(layout: &Layout) -> (u8, Rc<str>) {
     match &layout.class {
+        Class::Pointer(target) if layout.ty.is_reference() => {
+            (2, layout.inner(target).fingerprint())
+        }
         Class::Pointer(target) => (1, layout.inner(target).fingerprint()),
         _ => (0, layout.fingerprint()),
     }
@@ -201,8 +225,7 @@ pub(super) fn fingerprint(layout: &Layout) -> (u8, Rc<str>) {
 impl View<Operand> {
     /// Whether `escape` captures whatever a key may pick: a field, or an array's element.
     fn is_captured_whole(&self) -> bool {
-        let has_bounds =
-            self.extent != access::Extent::Pointer || matches!(self.element.class, Class::Record);
+        let has_bounds = self.is_array() || matches!(self.element.class, Class::Record);
         has_bounds && self.size().is_some_and(|size| size <= MOST_BYTES)
     }
 }
@@ -230,8 +253,7 @@ impl Object for View<Operand> {
     }
 
     fn length(&self, cg: &mut Codegen) -> Compiled<Value> {
-        let count = View::length(self).map_err(|message| cg.fail(message))?;
-        Ok(Value::integer(Operand::Const(count as i64)))
+        access::length(cg, self)
     }
 
     fn address(&self) -> Option<Operand> {
@@ -263,111 +285,47 @@ impl Object for View<Operand> {
         })
     }
 
-    /// Captures the whole object, so that Lua can read any part of it.
-    fn escape(&self, cg: &mut Codegen) {
-        if let Some((address, size @ 1..)) = View::address(self).zip(self.size()) {
+    fn show(&self, cg: &mut Codegen) {
+        let address = View::address(self);
+        if let Some((address, size @ 1..)) = address.zip(self.size()) {
             cg.read_block(
                 address,
                 Operand::Const(size.min(MOST_BYTES) as i64),
                 READ_GUESSED,
             );
         }
-    }
-}
-
-impl Arguments {
-    fn get(&self, cg: &mut Codegen, key: Key) -> Compiled<Value> {
-        let is_return = cg.is_return();
-        let form = |function: &Arc<Function>| {
-            let found = arguments::find(function, is_return, key).ok()?;
-            Some(found.map(|it| {
-                let layout = it.parameter.ty.as_ref().map(|ty| self.0.of(ty));
-                let layout =
-                    layout.filter(|it| !matches!(it.class, Class::Integer { .. } | Class::Address));
-                let is_record = layout
-                    .as_ref()
-                    .is_some_and(|it| matches!(it.class, Class::Record));
-                let form = layout.map(|it| fingerprint(&it));
-                (
-                    it.index,
-                    is_record.then_some(it.pieces),
-                    it.parameter.text,
-                    form,
-                )
-            }))
+        let count = match self.extent {
+            access::Extent::Array(count) => count.unwrap_or(0),
+            _ => 1,
         };
-        by_function(cg, form, |cg, function| {
-            match arguments::find(function, is_return, key) {
-                Ok(Some(argument)) => arguments::value(cg, &self.0, &argument),
-                Ok(None) => Ok(Value::NIL),
-                Err(message) => Err(cg.fail(message)),
-            }
-        })
+        preview::run(cg, &Allowance::for_one_value(), |it| {
+            it.row(&self.element, &self.base, count)
+        });
+    }
+
+    /// Captures the whole object, so that Lua can read any part of it.
+    fn escape(&self, cg: &mut Codegen) {
+        self.show(cg);
+        if !self.is_array() {
+            preview::run(cg, &Allowance::for_one_value(), |it| {
+                it.all_elements(&self.element, &self.base)
+            });
+        }
     }
 }
 
-impl Object for Arguments {
-    fn describe(&self) -> &'static str {
-        "args()"
-    }
-
-    fn is_typed(&self) -> bool {
-        true
-    }
-
-    fn index(&self, cg: &mut Codegen, key: &Value) -> Compiled<Value> {
-        cg.each(key, &mut |cg, key| {
-            let constant = key.as_constant();
-            match (
-                constant.and_then(mlua::Value::as_string),
-                constant.and_then(as_integer),
-            ) {
-                (Some(name), _) => self.get(cg, Key::Name(&name.as_bytes())),
-                (_, Some(position)) => self.get(cg, Key::Position(position)),
-                _ => {
-                    self.escape(cg);
-                    Err(Stop::needs_lua("it indexes args() with a key that varies"))
-                }
-            }
-        })
-    }
-
-    fn length(&self, cg: &mut Codegen) -> Compiled<Value> {
-        let count = |function: &Arc<Function>| function.parameters.len() as i64;
-        by_function(cg, count, |_, it| {
-            Ok(Value::integer(Operand::Const(count(it))))
-        })
-    }
-
-    /// The event has every argument, but not the strings and arrays that some of them are.
-    fn escape(&self, cg: &mut Codegen) {
-        let mut wanted = Vec::new();
-        for function in probed::functions(cg).iter() {
-            for (parameter, index) in function
-                .parameters
-                .iter()
-                .zip(usize::from(cg.is_return())..)
-            {
-                let layout = parameter.ty.as_ref().map(|ty| self.0.of(ty));
-                let found = match (parameter.text, layout.as_ref().map(|it| (&it.class, it))) {
-                    (Some(size), _) | (_, Some((&Class::Text(size), _))) => {
-                        Some((true, size.into()))
-                    }
-                    (_, Some((Class::Array { .. }, it))) => it.size().map(|size| (false, size)),
-                    _ => None,
-                };
-                wanted.extend(found.map(|(is_text, size)| (index, is_text, size.min(MOST_BYTES))));
-            }
+/// Generates `case` for each key of `args()` or the like that a value can be. A key that varies is
+/// `None`.
+pub(super) fn with_key(
+    cg: &mut Codegen,
+    key: &Value,
+    case: &mut dyn FnMut(&mut Codegen, Option<Key>) -> Compiled<Value>,
+) -> Compiled<Value> {
+    cg.each(key, &mut |cg, key| {
+        let constant = key.as_constant();
+        match constant.and_then(mlua::Value::as_string) {
+            Some(name) => case(cg, Some(Key::Name(&name.as_bytes()))),
+            None => case(cg, constant.and_then(as_integer).map(Key::Position)),
         }
-        wanted.sort_unstable();
-        wanted.dedup();
-        for (index, is_text, size) in wanted {
-            let address = Operand::Slot(Codegen::argument(cg, index));
-            let size = Operand::Const(size as i64);
-            match is_text {
-                true => cg.read_string(address, size, READ_ARRAY | READ_GUESSED),
-                false => cg.read_block(address, size, READ_GUESSED),
-            };
-        }
-    }
+    })
 }

@@ -7,8 +7,10 @@ use std::rc::{Rc, Weak};
 use rustc_hash::FxHashMap;
 use tracelua_probes::abi::MAX_CAPTURE;
 
+use super::interface::Interface;
+use super::sequence::Sequence;
 use crate::suggest::quoted_suggestion;
-use crate::types::{Member, Shape, Type};
+use crate::types::{Member, Shape, Type, Variants};
 
 /// Scripts can make any number of types, so the cache starts again at this size.
 const MOST_LAYOUTS: usize = 1 << 16;
@@ -22,6 +24,14 @@ pub(super) struct Layout {
     fields: OnceCell<Fields>,
     constants: OnceCell<Vec<(String, i64)>>,
     fingerprint: OnceCell<Rc<str>>,
+    form: OnceCell<Option<Form>>,
+}
+
+/// What a record is to its language.
+pub(super) enum Form {
+    Sequence(Sequence),
+    Variants(Variants),
+    Interface(Interface),
 }
 
 /// What a value is in Lua.
@@ -113,6 +123,7 @@ impl Layout {
             fields: OnceCell::new(),
             constants: OnceCell::new(),
             fingerprint: OnceCell::new(),
+            form: OnceCell::new(),
         }
     }
 
@@ -123,6 +134,24 @@ impl Layout {
 
     pub fn size(&self) -> Option<u64> {
         *self.size.get_or_init(|| self.ty.size())
+    }
+
+    pub fn form(self: &Rc<Self>) -> Option<&Form> {
+        let find = || {
+            let interface = Interface::named(&self.ty.record_name()?).map(Form::Interface);
+            (interface.or_else(|| Sequence::of(self).map(Form::Sequence)))
+                .or_else(|| self.ty.variants().map(Form::Variants))
+        };
+        self.form.get_or_init(find).as_ref()
+    }
+
+    /// What is printed in place of this pointer. Within an object, only references are followed.
+    pub fn shown_target(&self, is_outermost: bool) -> Option<Rc<Self>> {
+        let Class::Pointer(target) = &self.class else {
+            return None;
+        };
+        let is_followed = is_outermost || self.ty.is_reference();
+        (is_followed.then(|| self.inner(target))).filter(|it| it.form().is_some())
     }
 
     pub fn is_linked(&self) -> bool {

@@ -4,12 +4,19 @@ mod access;
 mod arguments;
 mod counted;
 mod generate;
+mod generate_arguments;
 pub(crate) mod globals;
+mod interface;
 mod kind;
 mod layout;
+mod locals;
+mod located;
 mod names;
+mod preview;
 mod replay;
+mod sequence;
 mod show;
+mod variant;
 
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
@@ -75,7 +82,8 @@ pub(crate) const BUILTINS: &[Builtin<Views>] = &[
             "args",
             "fun(): table<string|integer, any>",
             "The arguments by name, or by position from 1, with their types: \
-             `args().file.f_inode.i_ino`. In a return probe, `args().result` is the result. A \
+             `args().file.f_inode.i_ino`. In a return probe, `args().result` is the result, and \
+             `args().results[i]` each of Go's, from 1. A \
              struct, an array or a pointer to one is a view, whose fields and elements are read \
              at the instant of the event. A null pointer, or unreadable memory, gives `nil`.",
         ),
@@ -84,11 +92,13 @@ pub(crate) const BUILTINS: &[Builtin<Views>] = &[
             replay::Arguments(views.clone(), event).into_lua_multi(lua)
         }),
         compile: Some(|views, _, _| {
-            Ok(vec![Value::object(generate::Arguments(
+            Ok(vec![Value::object(generate_arguments::Arguments(
                 views.layouts.clone(),
             ))])
         }),
     },
+    locals::BUILTIN,
+    show::BUILTIN,
     Builtin {
         doc: Topic::Memory.doc(
             "cast",

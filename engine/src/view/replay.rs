@@ -9,9 +9,11 @@ use tracelua_probes::abi::{CaptureKind, MAX_CAPTURE, READ_UNREADABLE};
 
 use super::access::{self, Extent, Fetched, Outcome, Side, View};
 use super::arguments::{self, Key};
-use super::layout::Class;
+use super::layout::{Class, Form};
+use super::locals::InLua;
+use super::located::Group;
 use super::{Views, show};
-use crate::captured::narrowed;
+use crate::captured::{missing, narrowed};
 use crate::event::Event;
 
 pub(super) struct Replay<'a> {
@@ -32,6 +34,14 @@ impl<'a> Replay<'a> {
             views,
             event: views.memory.host.event(),
             is_peeking: false,
+        }
+    }
+
+    /// At an event whose action may have ended.
+    pub fn at(views: &'a Views, lua: &'a Lua, event: &Rc<Event>) -> Self {
+        Self {
+            event: Some(event.clone()),
+            ..Self::new(views, lua)
         }
     }
 
@@ -114,6 +124,14 @@ impl Side for Replay<'_> {
         a.wrapping_add(b)
     }
 
+    fn subtract(&mut self, a: i64, b: i64) -> i64 {
+        a.wrapping_sub(b)
+    }
+
+    fn divide(&mut self, word: i64, by: u64) -> i64 {
+        (word as u64 / by) as i64
+    }
+
     fn multiply(&mut self, a: i64, b: i64) -> i64 {
         a.wrapping_mul(b)
     }
@@ -146,6 +164,15 @@ impl Side for Replay<'_> {
         fetched(self.event.as_ref().and_then(|event| event.argument(index)))
     }
 
+    fn register(&mut self, number: u8) -> mlua::Result<Fetched<i64>> {
+        let event = self.event.as_ref();
+        let capture = event.and_then(|it| it.find(CaptureKind::Registers, number.into(), 0));
+        let why =
+            "the register that holds this value was not captured at the event; --explain says why";
+        let capture = capture.ok_or_else(|| missing(&self.views.memory.host, self.lua, why))?;
+        Ok(fetched(Some(capture.word() as i64)))
+    }
+
     fn read(&mut self, address: i64, bytes: u8) -> mlua::Result<Fetched<i64>> {
         let exact = || self.views.memory.integer(address, bytes, false);
         let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &it| word << 8 | i64::from(it));
@@ -168,6 +195,10 @@ impl Side for Replay<'_> {
         })
     }
 
+    fn name(&mut self, name: &str) -> mlua::Result<Value> {
+        name.into_lua(self.lua)
+    }
+
     fn text(&mut self, address: i64, size: u32) -> mlua::Result<Value> {
         let exact = || self.views.memory.string(self.lua, address, size.into());
         let convert = |bytes: Option<&[u8]>| {
@@ -178,7 +209,9 @@ impl Side for Replay<'_> {
     }
 
     fn bytes(&mut self, address: i64, size: i64, _: bool) -> mlua::Result<Value> {
-        self.views.memory.bytes(self.lua, address, size)
+        let exact = || self.views.memory.bytes(self.lua, address, size);
+        let convert = |bytes: Option<&[u8]>| bytes.map(mlua::BString::from).into_lua(self.lua);
+        self.recall((address, size as u64), exact, convert)
     }
 
     fn c_string(&mut self, address: i64, most: i64) -> mlua::Result<Value> {
@@ -211,6 +244,20 @@ pub(super) fn as_integer(value: &Value) -> Option<i64> {
     }
 }
 
+/// Calls `get` with a key of `args()` or the like.
+pub(super) fn with_lua_key(
+    what: &str,
+    key: &Value,
+    get: impl FnOnce(Key) -> mlua::Result<Value>,
+) -> mlua::Result<Value> {
+    match key {
+        Value::String(name) => get(Key::Name(&name.as_bytes())),
+        _ => get(Key::Position(
+            as_integer(key).ok_or_else(|| bad_key(what, key))?,
+        )),
+    }
+}
+
 pub(super) fn index(side: &mut Replay, view: &View<i64>, key: &Value) -> mlua::Result<Value> {
     match key {
         Value::String(name) => access::field(side, view, &name.as_bytes()),
@@ -223,13 +270,17 @@ pub(super) fn index(side: &mut Replay, view: &View<i64>, key: &Value) -> mlua::R
 }
 
 /// The key of the `position`th field or element.
-pub(super) fn key_at(lua: &Lua, view: &View<i64>, position: usize) -> mlua::Result<Value> {
+pub(super) fn key_at(side: &mut Replay, view: &View<i64>, position: usize) -> mlua::Result<Value> {
+    let lua = side.lua;
     let count = match (view.extent, &view.element.class) {
-        (Extent::Pointer, Class::Record) => {
+        (Extent::Pointer, _) if matches!(view.form(), Some(Form::Sequence(_))) => {
+            access::length(side, view)?.as_i64().unwrap_or(0) as u64
+        }
+        (Extent::Pointer | Extent::Row, Class::Record) => {
             let field = view.element.fields().get(position);
             return field.and_then(|field| field.name.as_deref()).into_lua(lua);
         }
-        (Extent::Pointer, _) => 1,
+        (Extent::Pointer | Extent::Row, _) => 1,
         (Extent::Array(count), _) => count.unwrap_or(0),
     };
     Some(position)
@@ -238,7 +289,7 @@ pub(super) fn key_at(lua: &Lua, view: &View<i64>, position: usize) -> mlua::Resu
 }
 
 /// The iterator of `pairs`, from the key and value at each position.
-fn iterator(
+pub(super) fn iterator(
     lua: &Lua,
     pair_at: impl Fn(&Lua, usize) -> mlua::Result<(Value, Value)> + 'static,
 ) -> mlua::Result<mlua::Function> {
@@ -249,7 +300,7 @@ fn iterator(
 /// Gives views their metamethods.
 pub(super) fn register_type(views: &Rc<Views>, lua: &Lua) -> mlua::Result<()> {
     lua.register_userdata_type::<View<i64>>(|methods| {
-        let [for_index, for_text, for_pairs] = [(); 3].map(|()| views.clone());
+        let [for_index, for_length, for_text, for_pairs] = [(); 4].map(|()| views.clone());
         methods.add_meta_method(MetaMethod::Index, move |lua, view, key: Value| {
             index(&mut Replay::new(&for_index, lua), view, &key)
         });
@@ -258,10 +309,8 @@ pub(super) fn register_type(views: &Rc<Views>, lua: &Lua) -> mlua::Result<()> {
                 "a view cannot change the memory that it shows",
             ))
         });
-        methods.add_meta_method(MetaMethod::Len, |_, view, ()| {
-            view.length()
-                .map(|count| count as i64)
-                .map_err(mlua::Error::runtime)
+        methods.add_meta_method(MetaMethod::Len, move |lua, view, ()| {
+            access::length(&mut Replay::new(&for_length, lua), view)
         });
         methods.add_meta_function(MetaMethod::Eq, |_, (a, b): (Value, Value)| {
             let (a, b) = (super::address_of(&a), super::address_of(&b));
@@ -273,7 +322,7 @@ pub(super) fn register_type(views: &Rc<Views>, lua: &Lua) -> mlua::Result<()> {
         methods.add_meta_method(MetaMethod::Pairs, move |lua, view, ()| {
             let (views, view) = (for_pairs.clone(), view.clone());
             iterator(lua, move |lua, position| {
-                match key_at(lua, &view, position)? {
+                match key_at(&mut Replay::new(&views, lua), &view, position)? {
                     Value::Nil => Ok((Value::Nil, Value::Nil)),
                     key => Ok((
                         key.clone(),
@@ -288,14 +337,12 @@ pub(super) fn register_type(views: &Rc<Views>, lua: &Lua) -> mlua::Result<()> {
 impl UserData for Arguments {
     fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
         methods.add_meta_method(MetaMethod::Index, |lua, Self(views, event), key: Value| {
-            let mut side = Replay::new(views, lua);
-            match &key {
-                Value::String(name) => side.argument_of(event, Key::Name(&name.as_bytes())),
-                _ => {
-                    let position = as_integer(&key).ok_or_else(|| bad_key("args()", &key))?;
-                    side.argument_of(event, Key::Position(position))
+            with_lua_key("args()", &key, |key| {
+                match arguments::means_results(&event.function, event.is_return, key) {
+                    true => InLua(views.clone(), event.clone(), Group::Results).into_lua(lua),
+                    false => Replay::new(views, lua).argument_of(event, key),
                 }
-            }
+            })
         });
         methods.add_meta_method(MetaMethod::Len, |_, Self(_, event), ()| {
             Ok(event.function.parameters.len())

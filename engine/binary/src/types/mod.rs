@@ -6,6 +6,7 @@ pub mod dwarf;
 mod function;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod languages;
 mod libc;
 mod model;
 mod scope;
@@ -16,6 +17,7 @@ mod tests;
 
 pub use btf::{kernel_scope, module_scope};
 pub use declaration::{Declarations, Declared};
-pub use function::{Function, Parameter};
+pub use function::{Function, Local, Locals, Parameter};
+pub use languages::Variants;
 pub use model::{Member, Prototype, Shape, Type};
 pub use scope::TypeScope;

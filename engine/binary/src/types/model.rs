@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::Variants;
 use super::scope::TypeScope;
 
 /// How deeply typedefs, arrays and anonymous members may nest.
@@ -45,6 +46,18 @@ pub(super) trait TypeSource: Send + Sync {
     }
     /// What an attribute gave a typedef or an enum.
     fn stated_alignment(&self, _id: u64) -> Option<u64> {
+        None
+    }
+    fn variants(self: Arc<Self>, _id: u64) -> Option<Variants> {
+        None
+    }
+    fn first_argument(self: Arc<Self>, _id: u64) -> Option<Type> {
+        None
+    }
+    fn is_reference(&self, _id: u64) -> bool {
+        false
+    }
+    fn go_type(self: Arc<Self>, _descriptor: u64, _hash: u32) -> Option<Type> {
         None
     }
 }
@@ -230,6 +243,13 @@ impl Type {
 
     pub(super) fn definition(&self) -> Node {
         self.strip(true).1
+    }
+
+    pub(super) fn stored_definition(&self) -> Option<(Arc<dyn TypeSource>, u64)> {
+        match self.strip(true).0 {
+            Self(Handle::Stored(source, id)) => Some((source, id)),
+            _ => None,
+        }
     }
 
     pub fn shape(&self) -> Shape {

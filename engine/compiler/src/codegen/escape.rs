@@ -51,7 +51,7 @@ impl Codegen {
     }
 
     /// Generates code for something that Lua may not do after all.
-    pub(crate) fn guess(&mut self, code: impl FnOnce(&mut Self)) {
+    pub fn guess(&mut self, code: impl FnOnce(&mut Self)) {
         let was_guessing = std::mem::replace(&mut self.is_guessing, true);
         code(self);
         self.is_guessing = was_guessing;

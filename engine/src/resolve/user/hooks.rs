@@ -3,7 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tracelua_probes::abi::Location;
 use tracelua_probes::{HeldFile, Point};
 
 use super::Kind;
@@ -127,12 +126,7 @@ impl Hooks {
                 continue;
             };
             let mut function = entry.function(types)?;
-            let parameters = function.parameters.iter_mut().map(|it| &mut it.location);
-            for location in parameters.chain(function.parts.iter_mut().map(|it| &mut it.location)) {
-                if depends_on(*location, at.spoiled) {
-                    *location = Location::MISSING;
-                }
-            }
+            function.spoil(at.spoiled);
             // A return probe saves the arguments without rewinding to the entry.
             if kind == Kind::Uretprobe {
                 let distance = (at.address - entry.address) as i64;
@@ -202,16 +196,6 @@ fn placement(entry: &FunctionEntry, taken: &HashSet<Spot>) -> Option<Placement> 
         return code.place_entry(address, &is_taken);
     }
     code.place_inside(address, !matches!(entry.shape, Shape::Instruction))
-}
-
-fn depends_on(location: Location, registers: u64) -> bool {
-    let is_among = |register: u8| {
-        registers
-            .checked_shr(register.into())
-            .is_some_and(|r| r & 1 != 0)
-    };
-    location.kind > Location::constant(0).kind
-        && (is_among(location.register) || location.scale != 0 && is_among(location.index))
 }
 
 /// The first of a list, and how many follow.

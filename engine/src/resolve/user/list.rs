@@ -8,13 +8,13 @@ use super::entries::Reach;
 use super::pattern::Pattern;
 use super::search::{Library, find};
 use super::spec::{Place, Spec, file_name};
-use super::{Kind, Options, Resolver, usdt};
+use super::{Kind, Options, Resolver, sites, usdt};
 use crate::binary::Binary;
 use crate::error::{Error, Result};
 use crate::suggest::printable;
 use crate::symbols::source_name;
-use crate::types::Function;
-use crate::types::signature;
+use crate::types::signature::{self, ValueLocation};
+use crate::types::{Function, Local};
 
 impl Resolver {
     /// A line for each probe that a pattern such as `uprobe:libc:*alloc*` matches.
@@ -37,9 +37,10 @@ impl Resolver {
             _ => spec,
         };
         let Place::Name(name) = &spec.place else {
-            return Err(Error::probe(format!(
-                "only names can be listed, not {spec}"
-            )));
+            return match kind {
+                "uprobe" => list_instructions(&library, &spec, with_arguments),
+                _ => Err(Error::probe(format!("only a uprobe can be on {spec}"))),
+            };
         };
         let mut lines = BTreeSet::new();
         for (index, binary) in files_of(&library, &spec)?.iter().enumerate() {
@@ -136,6 +137,48 @@ impl Resolver {
             .filter(|candidate| candidate.starts_with(prefix))
             .collect()
     }
+}
+
+/// The instructions that a line, an offset or an address stands for, and the variables there.
+fn list_instructions(library: &Library, spec: &Spec, with_variables: bool) -> Result<Vec<String>> {
+    let (mut lines, mut first_fault) = (Vec::new(), None);
+    for binary in files_of(library, spec)? {
+        let code = library.code(&binary);
+        let entries = match &spec.place {
+            Place::Name(_) => Ok(Vec::new()),
+            Place::Offset(name, offset) => {
+                sites::at_offset(find(&code, name, Reach::Symbols).entries, name, *offset)
+            }
+            Place::Address(address) => sites::at_address(&code, *address).map(|it| vec![it]),
+            Place::Line(source, line) => sites::at_line(&code, source, *line).map(|it| it.0),
+        };
+        let entries = entries.map_err(|fault| first_fault.get_or_insert(fault));
+        for entry in entries.unwrap_or_default() {
+            let file = file_name(spec.file(), binary.name());
+            let (name, address) = (&entry.name, entry.address);
+            lines.push(printable(&format!("uprobe:{file}:{address:#x} in {name}")));
+            if with_variables {
+                lines.extend(describe_variables(&entry.function(None)?));
+            }
+        }
+        if !lines.is_empty() {
+            return Ok(lines);
+        }
+    }
+    first_fault.map_or(Ok(lines), Err)
+}
+
+fn describe_variables(function: &Function) -> Vec<String> {
+    let describe = |local: &Local| {
+        let is_there = match function.passed_as(local) {
+            Some(index) => !function.parameters[index].location.is_missing(),
+            None => local.place != ValueLocation::LOST,
+        };
+        let remark = if is_there { "" } else { " (nil here)" };
+        printable(&format!("    {}{remark}", local.ty.declare(&local.name)))
+    };
+    let locals = function.locals().into_iter().flat_map(|it| &it.in_scope);
+    locals.map(describe).collect()
 }
 
 fn files_of(library: &Library, spec: &Spec) -> Result<Vec<Arc<Binary>>> {

@@ -1,5 +1,7 @@
 //! The canonical frame address at an instruction, which locations on the stack are relative to.
 
+use std::ops::Range;
+
 use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, Register, UnwindContext,
     UnwindSection,
@@ -8,16 +10,43 @@ use gimli::{
 use super::reader::Slice;
 use crate::elf::Binary;
 
+const MOST_ROWS: usize = 1 << 13;
+
 /// A register and an offset from it.
-pub(super) fn frame_address(binary: &Binary, address: u64) -> Option<(Register, i64)> {
+type Rule = Option<(Register, i64)>;
+
+/// The rules of one function.
+type Rows = Vec<(Range<u64>, Rule)>;
+
+pub(super) fn frame_address(binary: &Binary, address: u64) -> Rule {
+    rule_at(&rows(binary, address)?, address)
+}
+
+/// Whether the frame is being made or taken down, or arguments are being pushed. Locations that
+/// count from a register hold only for the body, whose rule covers most of the function.
+pub(super) fn is_frame_unsettled(binary: &Binary, address: u64) -> bool {
+    let rows = rows(binary, address).unwrap_or_default();
+    let covered = |rule: &Rule| -> u64 {
+        let same = rows.iter().filter(|row| row.1 == *rule);
+        same.map(|row| row.0.end.saturating_sub(row.0.start)).sum()
+    };
+    let framed = rows.iter().map(|row| row.1).filter(|&it| it != rows[0].1);
+    (framed.max_by_key(covered)).is_some_and(|body| body != rule_at(&rows, address))
+}
+
+fn rule_at(rows: &Rows, address: u64) -> Rule {
+    rows.iter().find(|row| row.0.contains(&address))?.1
+}
+
+fn rows(binary: &Binary, address: u64) -> Option<Rows> {
     from_eh_frame(binary, address).or_else(|| {
         let section = binary.debug_section(".debug_frame")?;
         let frames = DebugFrame::new(&section.data, LittleEndian);
-        rule(&frames, &BaseAddresses::default(), None, address)
+        read_rows(&frames, &BaseAddresses::default(), None, address)
     })
 }
 
-fn from_eh_frame(binary: &Binary, address: u64) -> Option<(Register, i64)> {
+fn from_eh_frame(binary: &Binary, address: u64) -> Option<Rows> {
     let section = binary.section(".eh_frame")?;
     let bases = BaseAddresses::default().set_eh_frame(section.address);
     let indexed = binary.section(".eh_frame_hdr").and_then(|index| {
@@ -30,23 +59,30 @@ fn from_eh_frame(binary: &Binary, address: u64) -> Option<(Register, i64)> {
         Some(pointer.checked_sub(section.address)? as usize)
     });
     let frames = EhFrame::new(&section.data, LittleEndian);
-    rule(&frames, &bases, indexed, address)
+    read_rows(&frames, &bases, indexed, address)
 }
 
-fn rule<'a, S: UnwindSection<Slice<'a>>>(
+fn read_rows<'a, S: UnwindSection<Slice<'a>>>(
     frames: &S,
     bases: &BaseAddresses,
     offset: Option<usize>,
     address: u64,
-) -> Option<(Register, i64)> {
+) -> Option<Rows> {
     let entry = match offset {
         Some(offset) => frames.fde_from_offset(bases, offset.into(), S::cie_from_offset),
         None => frames.fde_for_address(bases, address, S::cie_from_offset),
     };
-    let mut context = UnwindContext::new();
-    let row = (entry.ok()?).unwind_info_for_address(frames, bases, &mut context, address);
-    match *row.ok()?.cfa() {
-        CfaRule::RegisterAndOffset { register, offset } => Some((register, offset)),
-        CfaRule::Expression(_) => None,
+    let entry = entry.ok().filter(|it| it.contains(address))?;
+    let (mut context, mut rows) = (UnwindContext::new(), Rows::new());
+    let mut table = entry.rows(frames, bases, &mut context).ok()?;
+    while rows.len() < MOST_ROWS
+        && let Ok(Some(row)) = table.next_row()
+    {
+        let rule = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => Some((register, offset)),
+            CfaRule::Expression(_) => None,
+        };
+        rows.push((row.start_address()..row.end_address(), rule));
     }
+    Some(rows)
 }

@@ -297,6 +297,19 @@ impl<'a> Die<'_, 'a> {
         producer.unwrap_or_default()
     }
 
+    /// The number of the source file, and the line, of an address in this function.
+    pub fn position_of(&self, address: u64) -> Option<(u64, u64)> {
+        let range = self.ranges().into_iter().find(|it| it.contains(&address))?;
+        let mut nearest = (range.start, None);
+        each_row(self.line_program()?, |row| {
+            if (nearest.0..=address).contains(&row.address()) {
+                let position = row.line().map(|line| (row.file_index(), line.get()));
+                nearest = (row.address(), position);
+            }
+        });
+        nearest.1
+    }
+
     /// Whether this function may not have set up its frame yet at `address`.
     pub fn is_in_prologue(&self, address: u64) -> bool {
         let (Some(start), Some(program)) = (self.entry_address(), self.line_program()) else {

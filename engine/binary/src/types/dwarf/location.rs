@@ -4,7 +4,7 @@ use gimli::{Expression, LittleEndian, Operation, RawLocListEntry, Register};
 use tracelua_abi::Location;
 
 use super::die::Die;
-use super::frame::frame_address;
+use super::frame::{frame_address, is_frame_unsettled};
 use super::reader::{Slice, Value};
 use crate::types::signature::{CallingConvention, ValueLocation};
 
@@ -18,6 +18,29 @@ pub(super) struct Point<'e, 'r, 'a> {
     pub function: &'e Die<'r, 'a>,
     pub is_start: bool,
     pub is_in_prologue: bool,
+    /// Whether a range of no length counts.
+    takes_empty_ranges: bool,
+}
+
+impl<'e, 'r, 'a> Point<'e, 'r, 'a> {
+    pub fn new(function: &'e Die<'r, 'a>, address: u64, is_inlined: bool) -> Self {
+        let is_start = function.entry_address() == Some(address);
+        Self {
+            address,
+            function,
+            is_start,
+            is_in_prologue: is_start || !is_inlined && function.is_in_prologue(address),
+            takes_empty_ranges: true,
+        }
+    }
+
+    /// For values as they are at the instruction, after all statements that needed no code.
+    pub fn exact(self) -> Self {
+        Self {
+            takes_empty_ranges: false,
+            ..self
+        }
+    }
 }
 
 /// What an expression has computed.
@@ -157,7 +180,9 @@ impl<'a> Point<'_, '_, 'a> {
                 } => (begin, begin.wrapping_add(length), data),
                 RawLocListEntry::DefaultLocation { data } => (0, u64::MAX, data),
             };
-            if start == self.address || (start..end).contains(&self.address) {
+            if self.takes_empty_ranges && start == self.address
+                || (start..end).contains(&self.address)
+            {
                 return self.evaluate(parameter, data, false);
             }
         }
@@ -289,7 +314,10 @@ impl<'a> Point<'_, '_, 'a> {
         let encoding = self.function.unit.inner.encoding();
         match base.exprloc_value()?.operations(encoding).next().ok()?? {
             Operation::CallFrameCFA => self.frame_address(offset),
-            Operation::Register { register: number } if !self.is_in_prologue => {
+            Operation::Register { register: number }
+                if !self.is_in_prologue
+                    && !is_frame_unsettled(self.function.reader.binary, self.address) =>
+            {
                 register(number, offset)
             }
             _ => None,

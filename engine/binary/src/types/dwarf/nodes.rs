@@ -12,7 +12,7 @@ use super::reader::{Id, Reader, Value, lock};
 use crate::types::model::{
     FloatKind, MAX_DEPTH, Namespace, Node, POINTER_BYTES, Pinning, TypeSource,
 };
-use crate::types::{Member, Prototype, Type, TypeScope};
+use crate::types::{Member, Prototype, Type, TypeScope, Variants};
 
 /// Near names are looked for only in so many units.
 const UNITS_FOR_SUGGESTIONS: usize = 64;
@@ -371,6 +371,50 @@ impl TypeSource for Types {
             names.extend(items.filter_map(|it| reader.entry(it.id)?.text(gimli::DW_AT_name)));
         }
         names
+    }
+
+    fn variants(self: Arc<Self>, id: u64) -> Option<Variants> {
+        let reader = self.info.reader()?;
+        let mut children = reader.entry(Id(id))?.children().into_iter();
+        let part = children.find(|it| it.tag() == gimli::DW_TAG_variant_part)?;
+        let case = |variant: &Die| {
+            let value = match variant.value(gimli::DW_AT_discr_value) {
+                Some(Value::Sdata(value)) => Some(value as u64),
+                Some(other) => Some(other.udata_value()?),
+                None => None,
+            };
+            Some((value, self.member(variant.children().first()?)?))
+        };
+        let mut cases = part.children();
+        cases.retain(|it| it.tag() == gimli::DW_TAG_variant);
+        Some(Variants {
+            tag: (part.follow(gimli::DW_AT_discr)).and_then(|tag| self.member(&tag)),
+            cases: cases.iter().map(case).collect::<Option<_>>()?,
+        })
+    }
+
+    fn first_argument(self: Arc<Self>, id: u64) -> Option<Type> {
+        let reader = self.info.reader()?;
+        let mut children = reader.entry(Id(id))?.children().into_iter();
+        let first = children.find(|it| it.tag() == gimli::DW_TAG_template_type_parameter)?;
+        Some(self.type_of(&first))
+    }
+
+    fn is_reference(&self, id: u64) -> bool {
+        let reader = self.info.reader();
+        // Rust's references and boxes are pointers with a name.
+        let is_so = |entry: Die| {
+            let name = entry.text(gimli::DW_AT_name).unwrap_or_default();
+            entry.tag() != gimli::DW_TAG_pointer_type
+                || name.starts_with('&')
+                || name.starts_with("alloc::boxed::Box<")
+        };
+        (reader.as_ref().and_then(|it| it.entry(Id(id)))).is_some_and(is_so)
+    }
+
+    fn go_type(self: Arc<Self>, descriptor: u64, hash: u32) -> Option<Type> {
+        let id = self.info.reader()?.go_type(descriptor, hash)?;
+        Some(self.at(Some(id)))
     }
 
     fn pinning(self: Arc<Self>, id: u64) -> Pinning {

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use gimli::Operation;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::die::Die;
 use super::location::Point;
 use super::nodes::Types;
-use super::reader::{Id, Value};
+use super::reader::{Id, Reader, Value};
 use super::{DebugInfo, InlinedCopy};
-use crate::types::Prototype;
 use crate::types::signature::ValueLocation;
+use crate::types::{Prototype, Type};
 
 /// More than a probe can fetch, and more than a convention has registers.
 const MAX_PARAMETERS: usize = 64;
@@ -30,6 +30,8 @@ pub(in crate::types) struct FrameSlot {
 
 pub(in crate::types) struct Described {
     pub prototype: Prototype,
+    /// All of a Go function's.
+    pub results: Vec<(Option<String>, Type)>,
     /// For each parameter: lost if it is nowhere at all, `None` if nothing is said of this address.
     pub placements: Vec<Option<ValueLocation>>,
     pub slots: Vec<Option<FrameSlot>>,
@@ -62,21 +64,8 @@ impl DebugInfo {
         inlined_too: bool,
     ) -> Option<Described> {
         let reader = self.reader()?;
-        let outline = reader.outline(reader.unit_at(address)?)?;
-        let has_name = |id| reader.names(id).is_some_and(|names| names.source == name);
-        let mut functions: Vec<_> = outline.functions_at(address).collect();
-        if functions.len() > 1 {
-            functions.sort_by_cached_key(|&index| !has_name(outline.items[index].id));
-        }
-        let function = *functions.first()?;
-        let mut subject = outline.items[function].id;
-        if inlined_too {
-            let nesting = reader.nesting(&outline, function, address);
-            let named = nesting.iter().map(Die::id).rfind(|&id| has_name(id));
-            subject = named.unwrap_or(subject);
-        }
-        let function = reader.entry(outline.items[function].id)?;
-        self.describe_in(&function, subject, address)
+        let (function, subject) = reader.function_and_copy(address, name, inlined_too)?;
+        self.describe_in(&reader.entry(function)?, subject, address)
     }
 
     pub(in crate::types) fn describe_inlined(
@@ -85,10 +74,8 @@ impl DebugInfo {
         address: u64,
     ) -> Option<Described> {
         let reader = self.reader()?;
-        let outline = reader.outline(reader.unit_around(copy.0)?)?;
-        let mut outer = std::iter::successors(outline.item(copy.0), |item| outline.parent(item));
-        let function = outer.find(|item| item.tag == gimli::DW_TAG_subprogram)?;
-        self.describe_in(&reader.entry(function.id)?, copy.0, address)
+        let function = reader.entry(reader.function_around(copy)?)?;
+        self.describe_in(&function, copy.0, address)
     }
 
     /// `subject` is `function`, or a copy that was inlined into it.
@@ -119,13 +106,7 @@ impl DebugInfo {
             return None;
         }
 
-        let is_start = function.entry_address() == Some(address);
-        let point = Point {
-            address,
-            function,
-            is_start,
-            is_in_prologue: is_start || !is_inlined && function.is_in_prologue(address),
-        };
+        let point = Point::new(function, address, is_inlined);
         let place = |formal: &Formal<'_, 'a>| match formal.is_here {
             true => point.placement(&formal.chain[0]),
             false => Some(ValueLocation::LOST),
@@ -155,7 +136,11 @@ impl DebugInfo {
                 .find_map(|it| it.text(gimli::DW_AT_name));
             (name, types.at(type_of(&formal.chain)))
         };
+        // Go lists the results of a function with `defer` twice.
+        let mut named = FxHashSet::default();
+        let results = results.iter().map(declare);
         Some(Described {
+            results: results.filter(|it| named.insert(it.0.clone())).collect(),
             prototype: Prototype {
                 result: types.at(result),
                 parameters: parameters.iter().map(declare).collect(),
@@ -168,12 +153,41 @@ impl DebugInfo {
             producer,
             is_windows,
             is_in_prologue: point.is_in_prologue,
-            is_start: is_start && !is_inlined,
+            is_start: point.is_start && !is_inlined,
             is_rust: language == Some(gimli::DW_LANG_Rust),
             is_go,
             keeps_convention: (is_normal || is_windows) && !is_reshaped,
             skips_arguments,
         })
+    }
+}
+
+impl Reader<'_> {
+    /// The function whose code is at `address`, and then the same again, or with `inlined_too` an
+    /// inlined copy there that has this name.
+    pub fn function_and_copy(
+        &self,
+        address: u64,
+        name: &str,
+        inlined_too: bool,
+    ) -> Option<(Id, Id)> {
+        let outline = self.outline(self.unit_at(address)?)?;
+        let has_name = |id| self.names(id).is_some_and(|names| names.source == name);
+        let mut functions: Vec<_> = outline.functions_at(address).collect();
+        if functions.len() > 1 {
+            functions.sort_by_cached_key(|&index| !has_name(outline.items[index].id));
+        }
+        let function = *functions.first()?;
+        let nesting = inlined_too.then(|| self.nesting(&outline, function, address));
+        let named = (nesting.iter().flatten().map(Die::id)).rfind(|&id| has_name(id));
+        let id = outline.items[function].id;
+        Some((id, named.unwrap_or(id)))
+    }
+
+    pub fn function_around(&self, copy: &InlinedCopy) -> Option<Id> {
+        let outline = self.outline(self.unit_around(copy.0)?)?;
+        let mut outer = std::iter::successors(outline.item(copy.0), |item| outline.parent(item));
+        Some(outer.find(|item| item.tag == gimli::DW_TAG_subprogram)?.id)
     }
 }
 

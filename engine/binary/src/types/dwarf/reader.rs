@@ -119,6 +119,7 @@ pub(super) struct Cache {
     pub calls: Mutex<FxHashMap<Id, Option<Arc<Calls>>>>,
     pub outlines: Mutex<FxHashMap<Id, Arc<Outline>>>,
     pub string_bases: OnceLock<Vec<(usize, Id)>>,
+    pub go_types: OnceLock<Vec<(u64, Id)>>,
     pub links_units: OnceLock<bool>,
     pub types: Mutex<FxHashMap<TypeQuery, Option<Id>>>,
 }

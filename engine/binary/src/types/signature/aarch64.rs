@@ -1,8 +1,6 @@
 //! The procedure call standard of aarch64.
 
-use tracelua_abi::Location;
-
-use super::convention::{Allocator, CallingConvention, Class, ValueLocation, leaves, low_bytes};
+use super::convention::{Allocator, CallingConvention, Class, ValueLocation, leaves};
 use crate::types::Type;
 
 const X0: u8 = 0;
@@ -21,7 +19,8 @@ pub(super) const MACHINE: CallingConvention = CallingConvention {
         25, 26, 27, 28, 29, 30, SP,
     ],
     entry_frame: 0,
-    result_register: X0,
+    result_registers: [X0, 1],
+    result_address: Some(8),
     c_registers: &[0, 1, 2, 3, 4, 5, 6, 7],
     go_registers: &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
     go_float_registers: 16,
@@ -66,7 +65,7 @@ fn parameter(allocator: &mut Allocator, ty: &Type) -> ValueLocation {
 fn result(_: &mut Allocator, ty: &Type, is_pinned: bool) -> ValueLocation {
     match ty.size() {
         Some(bytes @ 1..=16) if floats(ty).is_none() && !is_pinned => {
-            ValueLocation::whole(low_bytes(Location::register(X0, 0), bytes))
+            MACHINE.in_result_registers(ty, (0..bytes).step_by(8))
         }
         _ => ValueLocation::LOST,
     }

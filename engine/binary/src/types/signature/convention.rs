@@ -2,7 +2,7 @@
 
 use tracelua_abi::Location;
 
-use super::{aarch64, go, x86_64};
+use super::{aarch64, go, rust, x86_64};
 use crate::types::model::{FloatKind, MAX_DEPTH, Node, Pinning};
 use crate::types::{Prototype, Shape, Type};
 
@@ -19,7 +19,9 @@ pub(in crate::types) struct CallingConvention {
     pub dwarf_registers: &'static [u8],
     /// The canonical frame address at a function's entry, from the stack pointer.
     pub entry_frame: i64,
-    pub(super) result_register: u8,
+    pub(super) result_registers: [u8; 2],
+    /// Where the address for a result is passed, if not as the first argument.
+    pub(super) result_address: Option<u8>,
     pub(super) c_registers: &'static [u8],
     pub(super) go_registers: &'static [u8],
     pub(super) go_float_registers: usize,
@@ -37,6 +39,8 @@ pub(super) struct Dialect {
     pub is_windows: bool,
     /// Which of the doubtful classes are pinned: a bit for the result, then one for each parameter.
     pub pinned: u128,
+    /// The 95 of rustc 1.95.
+    pub rust_version: u32,
 }
 
 /// How x86-64 passes a 128-bit integer for which two registers are not left.
@@ -54,7 +58,6 @@ pub(super) enum WideIntegers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::types) enum Language {
     C,
-    /// Has no stated convention, but passes scalars and slices as C would.
     Rust,
     Go,
     /// Go's older convention, which its assembly functions keep.
@@ -63,7 +66,7 @@ pub(in crate::types) enum Language {
 
 /// Where a value is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::types) enum ValueLocation {
+pub enum ValueLocation {
     /// The pieces that can be had, each with its offset in the value.
     Pieces(Vec<(u64, Location)>),
     /// In memory, at the address that this gives.
@@ -74,6 +77,8 @@ pub(in crate::types) enum ValueLocation {
 pub(super) struct Layout {
     pub parameters: Vec<ValueLocation>,
     pub result: ValueLocation,
+    /// Where the address of a result is at the entry, if it is not given back.
+    pub result_address: Option<Location>,
     /// Where further integer arguments would be.
     pub spare: Vec<Location>,
 }
@@ -118,6 +123,25 @@ impl ValueLocation {
     pub fn whole(location: Location) -> Self {
         Self::Pieces(vec![(0, location)])
     }
+
+    /// Where the object is that a pointer here points to.
+    pub(in crate::types) fn followed(self) -> Self {
+        let address = match self {
+            Self::At(address) => load(address),
+            Self::Pieces(pieces) => pieces.first().map_or(Location::MISSING, |it| it.1),
+        };
+        let mut followed = Self::At(address);
+        followed.lose(Location::is_missing);
+        followed
+    }
+
+    pub(in crate::types) fn lose(&mut self, is_lost: impl Fn(Location) -> bool) {
+        match self {
+            Self::At(address) if is_lost(*address) => *self = Self::LOST,
+            Self::At(_) => {}
+            Self::Pieces(pieces) => pieces.retain(|piece| !is_lost(piece.1)),
+        }
+    }
 }
 
 impl Layout {
@@ -125,12 +149,14 @@ impl Layout {
         Self {
             parameters: vec![ValueLocation::LOST; parameters],
             result: ValueLocation::LOST,
+            result_address: None,
             spare: Vec::new(),
         }
     }
 
     pub fn lose_parameters(&mut self) {
         self.parameters.fill(ValueLocation::LOST);
+        self.result_address = None;
         self.spare.clear();
     }
 }
@@ -154,6 +180,19 @@ impl CallingConvention {
         }
     }
 
+    /// A result whose words at these offsets are in the registers for integers.
+    pub(super) fn in_result_registers(
+        &self,
+        ty: &Type,
+        offsets: impl Iterator<Item = u64>,
+    ) -> ValueLocation {
+        let piece = |(offset, register)| {
+            let bytes = ty.size().unwrap_or(8).saturating_sub(offset);
+            (offset, low_bytes(Location::register(register, 0), bytes))
+        };
+        ValueLocation::Pieces(offsets.zip(self.result_registers).map(piece).collect())
+    }
+
     /// Where the convention has the parameters at entry, and the result at a return.
     pub(super) fn lay_out(&self, prototype: &Prototype, language: Language) -> Layout {
         self.lay_out_in(prototype, language, Dialect::default())
@@ -165,8 +204,10 @@ impl CallingConvention {
         language: Language,
         dialect: Dialect,
     ) -> Layout {
-        if matches!(language, Language::Go | Language::GoStack) {
-            return go::lay_out(self, prototype, language);
+        match language {
+            Language::Go | Language::GoStack => return go::lay_out(self, prototype, language),
+            Language::Rust => return rust::lay_out(self, prototype, dialect),
+            Language::C => {}
         }
         // The result has the number zero.
         let is_pinned = |number: usize, ty: &Type| match ty.pinning() {
@@ -180,11 +221,10 @@ impl CallingConvention {
         allocator.wide = dialect.wide;
         let mut layout = Layout::lost(prototype.parameters.len());
         // Past a value whose passing is not known, nothing is known.
-        let is_known = |ty: &Type| match ty.shape() {
-            Shape::Void => true,
-            _ if language == Language::C && ty.pinning() == Pinning::Pinned => true,
-            Shape::Record | Shape::Array { .. } if language == Language::Rust => is_slice(ty),
-            _ => ty.size().is_some(),
+        let is_known = |ty: &Type| {
+            matches!(ty.shape(), Shape::Void)
+                || ty.pinning() == Pinning::Pinned
+                || ty.size().is_some()
         };
         if is_known(&prototype.result) {
             let is_pinned = is_pinned(0, &prototype.result);
@@ -193,9 +233,7 @@ impl CallingConvention {
             return layout;
         }
         for (index, (_, ty)) in prototype.parameters.iter().enumerate() {
-            // Rust splits a slice between the last register and the stack, which C does not.
-            let is_split = language == Language::Rust && is_slice(ty) && allocator.left() < 2;
-            if !is_known(ty) || is_split {
+            if !is_known(ty) {
                 return layout;
             }
             layout.parameters[index] = match is_pinned(index + 1, ty) {
@@ -206,11 +244,6 @@ impl CallingConvention {
         layout.spare = std::iter::from_fn(|| allocator.register(8)).collect();
         layout
     }
-}
-
-/// Rust's references to slices, strings and trait objects.
-fn is_slice(ty: &Type) -> bool {
-    matches!(ty.definition(), Node::Record { name, bytes: 16, .. } if name.starts_with(['&', '*']))
 }
 
 impl Allocator {

@@ -71,7 +71,7 @@ impl Layouts {
         let dialects = wide.map(|&wide| Dialect {
             wide,
             is_windows,
-            pinned: 0,
+            ..Dialect::default()
         });
         let lay_out = |dialect| CallingConvention::HOST.lay_out_in(prototype, language, dialect);
         Self {
@@ -152,10 +152,16 @@ fn dialects(
             wide,
             is_windows,
             pinned,
+            rust_version: described.and_then(rust_version).unwrap_or(0),
         })
     };
     let wide = wide_integers(prototype, described).iter();
     wide.flat_map(each).collect()
+}
+
+fn rust_version(described: &Described) -> Option<u32> {
+    let (_, version) = described.producer.split_once("rustc version 1.")?;
+    version.split('.').next()?.parse().ok()
 }
 
 /// Whether DWARF reaches a parameter through a pointer that the caller passed.

@@ -14,6 +14,16 @@ pub(super) fn lay_out(
     prototype: &Prototype,
     language: Language,
 ) -> Layout {
+    lay_out_with(machine, prototype, language, &[&prototype.result]).0
+}
+
+/// Also where each of these results is, up to the first that is not understood.
+pub(super) fn lay_out_with(
+    machine: &CallingConvention,
+    prototype: &Prototype,
+    language: Language,
+    results: &[&Type],
+) -> (Layout, Vec<ValueLocation>) {
     let mut allocator = Allocator::new(machine, language, STACK_START);
     let floats = match language {
         Language::Go => machine.go_float_registers,
@@ -23,14 +33,17 @@ pub(super) fn lay_out(
     for (placement, (_, ty)) in layout.parameters.iter_mut().zip(&prototype.parameters) {
         match place(&mut allocator, ty, floats) {
             Some(found) => *placement = found,
-            None => return layout,
+            None => return (layout, Vec::new()),
         }
     }
     // Results use the registers again, and the stack from the next whole word.
     (allocator.used, allocator.floats_used) = (0, 0);
     allocator.stack(0, 8);
-    layout.result = place(&mut allocator, &prototype.result, floats).unwrap_or(ValueLocation::LOST);
-    layout
+    let places: Vec<_> = (results.iter())
+        .map_while(|ty| place(&mut allocator, ty, floats))
+        .collect();
+    layout.result = places.first().cloned().unwrap_or(ValueLocation::LOST);
+    (layout, places)
 }
 
 fn place(allocator: &mut Allocator, ty: &Type, float_registers: usize) -> Option<ValueLocation> {

@@ -4,6 +4,7 @@ mod aarch64;
 mod convention;
 mod dialects;
 mod go;
+mod rust;
 #[cfg(test)]
 pub(super) mod tests;
 mod user;
@@ -13,9 +14,10 @@ use tracelua_abi::{Location, MAX_ARGUMENTS};
 
 use super::model::Node;
 use super::{Prototype, Shape, Type, TypeScope, kernel_scope, module_scope};
-use crate::types::{Function, Parameter};
+use crate::types::{Function, Local, Parameter};
 use crate::{Error, Result};
-pub(super) use convention::{CallingConvention, ValueLocation};
+pub(super) use convention::CallingConvention;
+pub use convention::ValueLocation;
 use convention::{Language, Layout};
 pub use user::{CodePosition, Place, user};
 
@@ -29,6 +31,11 @@ pub struct Part {
     pub parameter: usize,
     pub offset: u64,
     pub location: Location,
+}
+
+impl Part {
+    /// As `parameter`: the address at which the caller wants the result.
+    pub const RESULT: usize = usize::MAX;
 }
 
 /// The value of `types=`.
@@ -169,7 +176,7 @@ fn untyped(language: Language, conventional: bool) -> Function {
     let count = if conventional { MAX_FETCHED } else { 0 };
     Function {
         parameters: registers.take(count).map(in_register).collect(),
-        result: Some(in_register(&machine.result_register)),
+        result: Some(in_register(&machine.result_registers[0])),
         ..Function::default()
     }
 }
@@ -206,6 +213,15 @@ fn parameter(ty: &Type, placement: ValueLocation) -> (Parameter, Vec<(u64, Locat
     )
 }
 
+fn result(name: Option<&str>, ty: &Type, place: ValueLocation) -> Local {
+    Local {
+        name: name.unwrap_or_default().to_owned(),
+        ty: ty.clone(),
+        place,
+        is_as_passed: false,
+    }
+}
+
 fn assemble(prototype: &Prototype, layout: Layout, typed_by: &'static str) -> Function {
     let mut function = Function {
         typed_by: Some(typed_by),
@@ -229,8 +245,21 @@ fn assemble(prototype: &Prototype, layout: Layout, typed_by: &'static str) -> Fu
         function.parameters.extend(spare.map(unnamed));
         function.parameters.truncate(MAX_FETCHED);
     }
+    function
+        .parts
+        .extend(layout.result_address.map(|location| Part {
+            parameter: Part::RESULT,
+            offset: 0,
+            location,
+        }));
     let room = MAX_FETCHED - function.parameters.len();
     function.parts.truncate(room);
-    function.result = Some(parameter(&prototype.result, layout.result).0);
+    if !matches!(prototype.result.shape(), Shape::Void) {
+        let whole = result(None, &prototype.result, layout.result.clone());
+        function.results.push(whole);
+    }
+    let place = layout.result_address.map(|_| Location::MISSING);
+    let place = place.map_or(layout.result, ValueLocation::At);
+    function.result = Some(parameter(&prototype.result, place).0);
     function
 }

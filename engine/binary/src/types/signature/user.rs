@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::convention::{Language, Layout, ValueLocation};
+use super::convention::{CallingConvention, Language, Layout, ValueLocation};
 use super::dialects::{Layouts, is_in_home_area, is_wide};
-use super::{GivenPrototype, as_prototype, assemble, is_clone, untyped};
+use super::{GivenPrototype, as_prototype, assemble, go, is_clone, result, untyped};
 use crate::Result;
 use crate::elf::{Binary, Binding};
-use crate::types::Function;
 use crate::types::dwarf::{DebugInfo, Described, InlinedCopy};
-use crate::types::{Prototype, libc};
+use crate::types::function::SourcePlace;
+use crate::types::{Function, Local, Prototype, Shape, libc};
 
 /// The files whose functions are libc's.
 const LIBC_NAMES: [&str; 7] = [
@@ -75,6 +75,8 @@ pub fn user(
         (None, _) => None,
     };
 
+    let go_results = described.as_ref().filter(|it| it.is_go && !is_declared);
+    let go_results = go_results.map(|described| go_results_of(described, language));
     let mut function = match (described, given) {
         (Some(described), Some((prototype, typed_by))) if conventional => {
             let layout = Layouts::of_given(&prototype, language, Some(&described)).agreed();
@@ -101,7 +103,29 @@ pub fn user(
     };
     function.name = entry.name.to_owned();
     function.scope = Some(scope);
+    function.results = go_results.unwrap_or(function.results);
+    function.source = info.map(|info| {
+        Arc::new(SourcePlace {
+            info,
+            address: entry.address,
+            copy: match entry.place {
+                Place::Inlined(copy) => Some(*copy),
+                _ => None,
+            },
+            locals: Default::default(),
+        })
+    });
     Ok(function)
+}
+
+fn go_results_of(described: &Described, language: Language) -> Vec<Local> {
+    let types: Vec<_> = described.results.iter().map(|(_, ty)| ty).collect();
+    let machine = CallingConvention::HOST;
+    let (_, places) = go::lay_out_with(machine, &described.prototype, language, &types);
+    let places = (places.into_iter()).chain(std::iter::repeat(ValueLocation::LOST));
+    (described.results.iter().zip(places))
+        .map(|((name, ty), place)| result(name.as_deref(), ty, place))
+        .collect()
 }
 
 /// A global `malloc` is an implementation of libc's. A static `send` may be anything.
@@ -133,9 +157,15 @@ fn lay_out_described(described: &Described, entry: &CodePosition, language: Lang
         && !matches!(entry.place, Place::Inlined(_))
         && (is_go || !is_clone(entry.symbol))
         && described.keeps_convention
-        && !layouts.is_contradicted;
+        && !layouts.is_contradicted
+        && !may_move_result_address(&layout, described);
     if !conventional {
         layout.lose_parameters();
+        // LLVM returns only what the callers of a private function use.
+        if language == Language::Rust && matches!(described.prototype.result.shape(), Shape::Record)
+        {
+            layout.result = ValueLocation::LOST;
+        }
     }
     for (index, found) in described.placements.iter().enumerate() {
         let is_unfilled = layouts.is_windows
@@ -157,4 +187,13 @@ fn lay_out_described(described: &Described, entry: &CodePosition, language: Lang
         }
     }
     layout
+}
+
+/// In an optimised private function, LLVM makes the address of the result an ordinary parameter.
+fn may_move_result_address(layout: &Layout, described: &Described) -> bool {
+    let is_in_register = |it: &ValueLocation| !it.needs_no_passing();
+    CallingConvention::HOST.result_address.is_some()
+        && layout.result_address.is_some()
+        && (described.placements.iter().flatten().any(is_in_register)
+            || described.placements.iter().all(Option::is_some))
 }

@@ -38,7 +38,8 @@ pub(super) const MACHINE: CallingConvention = CallingConvention {
         RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15,
     ],
     entry_frame: 8,
-    result_register: RAX,
+    result_registers: [RAX, RDX],
+    result_address: None,
     c_registers: &[RDI, RSI, RDX, RCX, R8, R9],
     go_registers: &[RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11],
     go_float_registers: 15,
@@ -124,8 +125,12 @@ fn parameter(allocator: &mut Allocator, ty: &Type) -> ValueLocation {
 fn result(allocator: &mut Allocator, ty: &Type, is_pinned: bool) -> ValueLocation {
     let rax = Location::register(RAX, 0);
     match classify(ty).filter(|_| !is_pinned) {
-        Some([Word::Integer, _]) => ValueLocation::whole(low_bytes(rax, ty.size().unwrap_or(8))),
-        Some(_) => ValueLocation::LOST,
+        Some(words) if words.contains(&Word::Extended) => ValueLocation::LOST,
+        Some(words) => {
+            let offsets = [0, 8].into_iter().zip(words);
+            let integers = offsets.filter(|it| it.1 == Word::Integer);
+            MACHINE.in_result_registers(ty, integers.map(|it| it.0))
+        }
         // The caller passes the address of the result first, and gets it back.
         None => {
             allocator.register(8);
