@@ -1,10 +1,13 @@
 //! The target's memory as an action in Lua sees it: what the kernel captured at the event.
+//! Code that runs without an event sees it as it is now.
+
+pub(crate) mod present;
 
 use std::cell::Cell;
 use std::rc::Rc;
 
-use mlua::{Lua, MultiValue, Value, WeakLua};
-use tracelua_probes::abi::{CaptureKind, READ_CUT, READ_GUESSED, READ_UNREADABLE};
+use mlua::{BString, IntoLua, Lua, MultiValue, Value, WeakLua};
+use tracelua_probes::abi::{CaptureKind, MAX_CAPTURE, READ_CUT, READ_GUESSED, READ_UNREADABLE};
 
 use crate::captures::Capture;
 use crate::event::Event;
@@ -61,21 +64,58 @@ impl CapturedMemory {
     /// The integer that `Codegen::read_integer` captured, or `None` if the memory was unreadable.
     /// An error if it was not captured.
     pub fn integer(&self, address: i64, bytes: u8, signed: bool) -> mlua::Result<Option<i64>> {
-        let event = event(&self.host, "read")?;
+        let Some(event) = self.host.event() else {
+            let word =
+                |bytes: Vec<u8>| bytes.iter().rfold(0, |word, &it| word << 8 | i64::from(it));
+            let word = self.bytes_now(address, bytes.into())?.map(word);
+            return Ok(word.map(|word| narrowed(word, 8 * u32::from(bytes), signed)));
+        };
         let capture = self.find(&event, CaptureKind::Bytes, address, bytes.into())?;
         Ok(capture.map(|capture| narrowed(capture.word() as i64, 8 * u32::from(bytes), signed)))
     }
 
     /// The string that `Codegen::read_string` or `read_characters` captured, or nil.
     pub fn string(&self, lua: &Lua, address: i64, most: i64) -> mlua::Result<Value> {
-        let event = event(&self.host, "str")?;
+        let Some(event) = self.host.event() else {
+            let found = present::string(&self.host, address, (most as usize).min(MAX_CAPTURE - 2))?;
+            let Some((text, is_cut)) = found else {
+                self.count_unreadable();
+                return Ok(Value::Nil);
+            };
+            self.cut.update(|it| it + u64::from(is_cut));
+            return lua.create_string(text).map(Value::String);
+        };
         to_string(lua, self.find(&event, CaptureKind::String, address, most)?)
     }
 
     /// The string that `Codegen::read_bytes` captured, or nil.
     pub fn bytes(&self, lua: &Lua, address: i64, size: i64) -> mlua::Result<Value> {
-        let event = event(&self.host, "read.bytes")?;
+        let Some(event) = self.host.event() else {
+            return self
+                .bytes_now(address, size as usize)?
+                .map(BString::from)
+                .into_lua(lua);
+        };
         to_string(lua, self.find(&event, CaptureKind::Bytes, address, size)?)
+    }
+
+    fn bytes_now(&self, address: i64, size: usize) -> mlua::Result<Option<Vec<u8>>> {
+        let bytes = present::bytes(&self.host, address, size.min(MAX_CAPTURE))?;
+        match bytes {
+            Some(_) => self.cut.update(|it| it + u64::from(size > MAX_CAPTURE)),
+            None => self.count_unreadable(),
+        }
+        Ok(bytes)
+    }
+
+    /// Counts a read that gave nil, and that the kernel knows nothing of.
+    pub fn count_unreadable(&self) {
+        self.unreadable.update(|it| it + 1);
+    }
+
+    /// Whether no action is running, and the byte at this address can be read now.
+    pub fn is_readable_now(&self, address: i64) -> bool {
+        self.host.event().is_none() && matches!(present::bytes(&self.host, address, 1), Ok(Some(_)))
     }
 
     /// The arguments with which Lua calls the event's action.

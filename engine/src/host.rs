@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tracelua_probes::{Runtime, Settings, TargetInfo};
+use tracelua_probes::{Inspector, Runtime, Settings, TargetInfo};
 
 use crate::binary::Binaries;
 use crate::error::Result;
@@ -19,10 +19,21 @@ use crate::types::Declarations;
 
 pub(crate) type OutputListener = Box<dyn FnMut(Output)>;
 
+/// How far the target's first process has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TargetState {
+    /// A command that is still a copy of the tracer.
+    Held,
+    Running,
+    /// Its pid may be another's by now.
+    Ended,
+}
+
 pub(crate) struct Host {
     pub notices: Notices,
     pub binaries: Arc<Binaries>,
     pub target: Option<TargetInfo>,
+    pub target_state: Cell<TargetState>,
     pub settings: Settings,
     /// Nothing may be loaded or attached.
     pub explaining: bool,
@@ -41,6 +52,7 @@ pub(crate) struct Host {
     /// How many of the running action's reads were not captured, and the line of the first.
     pub uncaptured_reads: RefCell<(u64, String)>,
     pub runtime: Rc<LazyRuntime>,
+    pub inspector: Inspector,
     /// The C types that scripts have declared.
     pub declarations: RefCell<Declarations>,
     /// The name of the probe whose action is running without an event, as an interval's does.
@@ -58,7 +70,13 @@ impl Host {
         output: OutputListener,
     ) -> Self {
         let target_pid = target.as_ref().map(|it| it.pid);
+        let target_state = match target.as_ref().and_then(|it| it.command.as_ref()) {
+            Some(_) => TargetState::Held,
+            None => TargetState::Running,
+        };
         Self {
+            target_state: Cell::new(target_state),
+            inspector: Inspector::default(),
             runtime: Rc::new(LazyRuntime::new(settings.clone(), target_pid)),
             notices,
             binaries,

@@ -10,6 +10,7 @@ pub mod cpu_time;
 mod error;
 pub mod family;
 pub mod features;
+mod inspector;
 mod loader;
 mod map;
 pub mod mappings;
@@ -31,6 +32,7 @@ pub mod tracefs;
 mod wait;
 
 pub use error::{Error, Result};
+pub use inspector::Inspector;
 pub use map::{Map, MapKind, MapSpec, Shared, Update};
 pub use point::{Class, FileId, Flavour, HeldFile, Point, Rate, SiteId};
 pub use program::Program;

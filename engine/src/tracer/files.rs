@@ -3,6 +3,7 @@
 use super::Tracer;
 use super::target::Target;
 use crate::error::Result;
+use crate::host::TargetState;
 
 impl Tracer {
     /// Lets a command run.
@@ -10,6 +11,7 @@ impl Tracer {
         let (resolvers, probes, handle) = (&self.resolvers, &self.probes, &self.handle);
         match &mut self.target {
             Some(target) if target.invocation_if_held().is_some() => {
+                self.host.target_state.set(TargetState::Running);
                 resolvers.raise_semaphores_at_start(probes, || target.release(handle))
             }
             _ => Ok(()),

@@ -11,6 +11,7 @@ use super::target::Target;
 use super::{Phase, Tracer};
 use crate::declared::{Probe, Trigger};
 use crate::error::{Error, Result};
+use crate::host::TargetState;
 use crate::loss::{Loss, LossKind};
 
 /// In nanoseconds: how often to look for new libraries and broken assumptions.
@@ -253,6 +254,7 @@ impl Tracer {
         self.target
             .as_mut()
             .and_then(|target| target.ending(&self.handle))
+            .inspect(|_| self.host.target_state.set(TargetState::Ended))
             .or(is_time_up.then_some(Ending::TimeUp))
     }
 

@@ -162,6 +162,30 @@ pub(super) fn layout(
     cached(views, function, format!("type {text}"), find)
 }
 
+/// What `text` means as the type of the variable of this name, whose own file is tried first.
+pub(super) fn layout_near(
+    views: &Views,
+    function: Option<&Arc<Function>>,
+    (variable, own): (&str, Option<&TypeScope>),
+    text: &str,
+) -> Result<Rc<Layout>> {
+    let host = &views.memory.host;
+    let find = |names: &Names| {
+        let declared = host.declarations.borrow().scope();
+        let near = own.and_then(|own| declared.or(own).find_defined(text).ok());
+        near.map_or_else(
+            || names.search(host, function, text, TypeScope::find_defined),
+            Ok,
+        )
+    };
+    cached(
+        views,
+        function,
+        format!("variable {variable:?} {text}"),
+        find,
+    )
+}
+
 pub(super) fn task(views: &Views) -> Result<Rc<Layout>> {
     let find = |names: &Names| Ok(names.kernel()?.find_defined("struct task_struct")?);
     cached(views, None, "task".to_owned(), find)

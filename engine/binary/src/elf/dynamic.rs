@@ -62,6 +62,15 @@ impl Binary {
         })
     }
 
+    /// Whether it is a program, and not a library that can also be run.
+    pub fn is_program(&self) -> bool {
+        let tags = Tags::read(&self.source, &self.headers);
+        let is_marked = |flags| flags & u64::from(elf::DF_1_PIE) != 0;
+        tags.0.is_empty()
+            || tags.get(elf::DT_DEBUG).is_some()
+            || tags.get(elf::DT_FLAGS_1).is_some_and(is_marked)
+    }
+
     /// The symbols that the file takes from other files.
     pub fn imports(&self) -> &[Text] {
         &self.linkage().imports

@@ -64,6 +64,8 @@ pub(super) struct Headers {
     pub damage: Option<io::Error>,
     pub build_id: Option<Vec<u8>>,
     pub has_go_note: bool,
+    /// That of the thread-local variables.
+    pub thread_alignment: u64,
 }
 
 impl Headers {
@@ -87,6 +89,7 @@ impl Headers {
             damage,
             build_id: None,
             has_go_note: false,
+            thread_alignment: 0,
         };
         headers.read_segments(source, header)?;
         headers.read_notes(source);
@@ -119,6 +122,9 @@ impl Headers {
                 executable: raw.p_flags.get(LE) & elf::PF_X != 0,
                 writable: raw.p_flags.get(LE) & elf::PF_W != 0,
             };
+            if raw.p_type.get(LE) == elf::PT_TLS {
+                self.thread_alignment = raw.p_align.get(LE);
+            }
             let start = segment.address.max(segment.offset);
             let size = segment.file_size.max(segment.memory_size);
             match raw.p_type.get(LE) {

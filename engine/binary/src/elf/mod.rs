@@ -5,6 +5,7 @@
 
 mod bytes;
 mod cache;
+mod data;
 mod debug_file;
 mod debuginfod;
 #[cfg(test)]
@@ -38,6 +39,7 @@ use tracelua_abi::FileId;
 
 pub use bytes::Bytes;
 pub use cache::Binaries;
+pub use data::ThreadSlot;
 pub(crate) use dwarf::DwarfCopy;
 pub use dynamic::{Dynamic, Target};
 pub use go::GoInlinedCopy;
@@ -87,6 +89,7 @@ pub struct Binary {
     linkage: OnceLock<dynamic::Linkage>,
     functions: OnceLock<table::Table>,
     variables: OnceLock<table::Table>,
+    thread_variables: OnceLock<table::Table>,
     unwind_ranges: OnceLock<Vec<Range<u64>>>,
     go: OnceLock<Option<go::GoTable>>,
     debug_file: OnceLock<Option<Box<Binary>>>,
@@ -127,6 +130,7 @@ impl Binary {
             linkage: OnceLock::new(),
             functions: OnceLock::new(),
             variables: OnceLock::new(),
+            thread_variables: OnceLock::new(),
             unwind_ranges: OnceLock::new(),
             go: OnceLock::new(),
             debug_file: OnceLock::new(),

@@ -119,6 +119,7 @@ impl Table {
 enum Wanted {
     Code,
     Data,
+    ThreadData,
 }
 
 #[derive(Default)]
@@ -170,6 +171,12 @@ impl Binary {
     /// Every data symbol, by address.
     pub fn variables(&self) -> &[FunctionSymbol] {
         &self.variable_table().symbols
+    }
+
+    /// Every thread-local variable. Its `address` is its offset among them.
+    pub fn thread_variables(&self) -> &[FunctionSymbol] {
+        let read = || Table::new(self.gather(Wanted::ThreadData).typed);
+        &self.thread_variables.get_or_init(read).symbols
     }
 
     pub fn variable_at(&self, address: u64) -> Option<&FunctionSymbol> {
@@ -240,7 +247,9 @@ impl Binary {
                 _ if home == elf::SHN_UNDEF || home == elf::SHN_ABS => continue,
                 (Wanted::Code, elf::STT_FUNC | elf::STT_GNU_IFUNC) => &mut found.typed,
                 (Wanted::Code, elf::STT_NOTYPE) if is_in_code() => &mut found.labels,
-                (Wanted::Data, elf::STT_OBJECT) => &mut found.typed,
+                (Wanted::Data, elf::STT_OBJECT) | (Wanted::ThreadData, elf::STT_TLS) => {
+                    &mut found.typed
+                }
                 _ => continue,
             };
             let name = names.get(raw.st_name.get(LE));

@@ -83,6 +83,11 @@ pub struct Line<'a> {
 
 impl<'a> Line<'a> {
     pub fn parse(line: &'a str) -> Option<Self> {
+        Self::parse_with_absolute(line).filter(|it| !b"Aa".contains(&it.kind))
+    }
+
+    /// Also takes symbols that are no addresses, as per-CPU variables are on some kernels.
+    pub fn parse_with_absolute(line: &'a str) -> Option<Self> {
         let hex = |field: &str| u64::from_str_radix(field, 16).ok();
         let mut fields = line.split_ascii_whitespace();
         let address = hex(fields.next()?)?;
@@ -90,10 +95,7 @@ impl<'a> Line<'a> {
             kind if kind.len() == 1 => (None, kind),
             size => (Some(hex(size)?), fields.next()?),
         };
-        let kind = kind
-            .bytes()
-            .next()
-            .filter(|kind| !b"AaNUn".contains(kind))?;
+        let kind = kind.bytes().next().filter(|kind| !b"NUn".contains(kind))?;
         let name = fields.next().filter(|name| !name.starts_with('$'))?;
         let module = fields
             .next()

@@ -7,6 +7,7 @@ mod raw;
 mod samplers;
 mod syscalls;
 mod tracepoints;
+mod variables;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub(crate) use samplers::sampler;
 use tracelua_probes::tracefs::Tracefs;
 use tracelua_probes::{Point, Settings};
+pub(crate) use variables::variable;
 
 use crate::error::Result;
 use crate::hook::Hook;

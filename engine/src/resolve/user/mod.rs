@@ -14,6 +14,7 @@ mod search;
 mod sites;
 mod spec;
 mod usdt;
+mod variables;
 
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ pub(crate) use usdt::PageSharing;
 use crate::binary::{Binaries, Binary};
 use crate::error::{Error, Result};
 use crate::hook::Resolved;
+use crate::resolve::variable::Variable;
 use crate::types::signature::GivenPrototype;
 use files::Files;
 use search::Search;
@@ -120,6 +122,16 @@ impl Resolver {
         let mut search = Search::new(self.files(options), kind, options);
         search.add_late(spec, arrival)?;
         search.finish()
+    }
+
+    /// What a variable's name means in the target, or in the process `pid`. Failing those, a bare
+    /// name means one in the `probed` file.
+    pub fn variable(&self, name: &str, pid: Option<u32>, probed: Option<&str>) -> Result<Variable> {
+        let options = Options {
+            pid,
+            ..Options::default()
+        };
+        variables::find(&self.files(&options), name, probed)
     }
 
     /// Whether a process could unmap a file while it runs.

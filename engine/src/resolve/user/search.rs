@@ -11,7 +11,7 @@ use super::files::{Arrival, Files, SpecFiles};
 use super::hooks::{Hooks, spot};
 use super::pattern::Pattern;
 use super::spec::{Place, Spec, file_name};
-use super::{Kind, Options, returns, sites, usdt};
+use super::{Kind, Options, returns, sites, usdt, variables};
 use crate::binary::Binary;
 use crate::error::{Error, Result};
 use crate::hook::Resolved;
@@ -373,6 +373,9 @@ impl<'a> Search<'a> {
             .is_some_and(|file| file.functions().iter().all(|s| s.is_exported));
         let cure = match owner {
             Some(owner) => format!("; it is in {0}, so write \"{0}:{name}\"", owner.name()),
+            None if files.iter().any(|file| variables::is_in(file, name)) => format!(
+                "; it is a variable, which var(\"{spec}\") reads and watchpoint(\"{spec}\", ...) watches"
+            ),
             None if is_imported => "; it is imported, so name the library that defines it".into(),
             None => {
                 suggestion(name.trim_matches('*'), names).unwrap_or_else(|| match is_stripped {

@@ -112,7 +112,7 @@ impl Place {
 }
 
 /// The first colon that is neither half of `::` nor inside an ABI tag's brackets.
-fn lone_colon(text: &str) -> Option<usize> {
+pub(super) fn lone_colon(text: &str) -> Option<usize> {
     text.match_indices(':').map(|(at, _)| at).find(|&at| {
         let (before, after) = (&text[..at], &text[at + 1..]);
         !before.ends_with(':') && !after.starts_with(':') && !before.ends_with("[abi")

@@ -31,6 +31,24 @@ pub fn module_scope(name: &str) -> Result<TypeScope> {
     Ok(TypeScope::new(module).or(&TypeScope::new(kernel)))
 }
 
+pub struct KernelVariable {
+    pub ty: Type,
+    pub is_per_cpu: bool,
+}
+
+impl Type {
+    /// What BTF says of a variable of the kernel, or of a module.
+    pub fn of_kernel_variable(module: Option<&str>, name: &str) -> Option<KernelVariable> {
+        let vmlinux = &kernel().ok()?.vmlinux;
+        let (ty, section) = match module {
+            Some(module) => load(module, Some(vmlinux)).ok()?.variable(name)?,
+            None => vmlinux.variable(name)?,
+        };
+        let is_per_cpu = section == ".data..percpu";
+        Some(KernelVariable { ty, is_per_cpu })
+    }
+}
+
 fn kernel() -> Result<Arc<Kernel>> {
     let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(kernel) = in_use.upgrade() {

@@ -218,6 +218,19 @@ impl Btf {
         table
     }
 
+    /// The type of a variable, and the name of its section.
+    fn variable(self: &Arc<Self>, name: &str) -> Option<(Type, String)> {
+        let all = (0..self.offsets.len()).filter_map(|index| self.own(index));
+        all.filter(|raw| raw.kind() == SECTION).find_map(|section| {
+            let mut variables = section
+                .items(3)
+                .filter_map(|at| self.raw(section.word(at).into()));
+            let found = variables
+                .find(|raw| raw.kind() == VARIABLE && self.bytes(raw.word(0)) == name.as_bytes())?;
+            Some((self.ty(found.word(2)), self.string(section.word(0))))
+        })
+    }
+
     fn prototype(self: &Arc<Self>, raw: Raw) -> Prototype {
         let typed = raw.items(2).filter(|&at| raw.word(at + 1) != 0);
         let parameters: Vec<_> = typed

@@ -1,0 +1,3 @@
+static volatile int twin = 2;
+
+int other(void) { return twin; }
