@@ -30,6 +30,7 @@ mod target;
 pub mod tasks;
 pub mod tracefs;
 mod wait;
+mod watch;
 
 pub use error::{Error, Result};
 pub use inspector::Inspector;
@@ -46,3 +47,4 @@ pub use target::{CommandInfo, TargetInfo};
 pub use tracelua_abi as abi;
 pub use tracelua_abi::ir::Scope;
 pub use wait::{Bell, Timer, Waiter, monotonic_nsecs, wait_for_stalled_cpus, walltime_nsecs};
+pub use watch::{Locate, Watch, Watched};

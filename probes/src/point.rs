@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use crate::abi::ProgramName;
+use crate::watch::Watch;
 
 pub use tracelua_abi::FileId;
 
@@ -56,6 +57,7 @@ pub enum Point {
         event: (u32, u64),
         rate: Rate,
     },
+    Watchpoint(Arc<Watch>),
 }
 
 /// The ways to probe a kernel function, cheapest first. A point that is refused one gets the next.
@@ -81,6 +83,7 @@ pub enum Class {
     Kprobe,
     Tracepoint,
     Syscall,
+    /// Perf events that interrupt a thread: samplers and watchpoints.
     Sampler,
 }
 
@@ -96,7 +99,7 @@ impl Point {
             Self::Kprobe { .. } => Class::Kprobe,
             Self::Tracepoint { .. } | Self::RawTracepoint { .. } => Class::Tracepoint,
             Self::Syscall { .. } => Class::Syscall,
-            Self::Sampler { .. } => Class::Sampler,
+            Self::Sampler { .. } | Self::Watchpoint(_) => Class::Sampler,
         }
     }
 }

@@ -142,7 +142,7 @@ fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn add(
+pub(super) fn add(
     probing: &Rc<Probing>,
     lua: &Lua,
     declaration: Declaration,

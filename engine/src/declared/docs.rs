@@ -1,6 +1,6 @@
 //! The names that declare probes, with their documentation.
 
-use super::{Probing, declare, definitions};
+use super::{Probing, declare, definitions, watchpoint};
 use crate::builtins::{Builtin, Call};
 use crate::doc::{Doc, Topic};
 
@@ -77,6 +77,14 @@ pub(crate) const BUILTINS: &[Builtin<Probing>] = &[
         "Runs the action this many times for each second of CPU time, or as \
          `{event=\"page-faults\", period=100}` or `{event=\"cycles\", hz=99}` says. \
          `{guest=\"gdb.sock\", symbols=\"kernel.elf\", hz=49}` samples a virtual machine from outside.",
+    ),
+    entry(
+        "watchpoint",
+        Some(watchpoint::watchpoint),
+        "fun(place: string|integer|userdata, options?: table, action: function): Probe",
+        "Runs the action after each write to a variable, such as `\"settings.level\"`, or to an \
+         address, with the value and the address. Its options are `where`, `pid` and `optional`, \
+         `size` (1, 2, 4 or 8 bytes), and `on=\"access\"` for reads too. A thread can have four.",
     ),
     entry(
         "interval",

@@ -23,6 +23,7 @@ mod sites;
 mod stats;
 mod stray;
 mod userdata;
+mod watchpoint;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -162,7 +163,8 @@ impl Probe {
 
     pub fn sets_breakpoints(&self) -> bool {
         let sites = self.sites.borrow();
-        sites.open_ended || sites.of_class(Class::Uprobe).next().is_some()
+        sites.open_ended && sites.watching.watch.is_none()
+            || sites.of_class(Class::Uprobe).next().is_some()
     }
 
     fn reserve_counters(&self, host: &Host) -> Result<&Counter> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tracelua_probes::abi::{self, Location};
 use tracelua_probes::{Class, Point, Scope, monotonic_nsecs};
 
-use super::resolvers::Semaphores;
+use super::resolvers::{Semaphores, Watching};
 use crate::binary::Binary;
 use crate::hook::{Hook, Resolved, Unwinders};
 use crate::resolve::user::{Contents, SpecFiles, roles};
@@ -50,6 +50,7 @@ pub(super) struct Sites {
     /// One for each spec, if the probe is in user space and has a target.
     pub spec_files: Vec<SpecFiles>,
     pub semaphores: Semaphores,
+    pub watching: Watching,
     /// Whether the action asks how long system calls took, and so needs their entries.
     pub times_syscalls: bool,
     /// Since when the entries of its system calls have been recorded without a gap.
@@ -138,6 +139,9 @@ impl Sites {
             Entry::Vacant(vacant) => {
                 vacant.insert(self.all.len());
                 self.semaphores.add(&point, &self.binaries);
+                if let Point::Watchpoint(watch) = &point {
+                    self.watching.watch = Some(watch.clone());
+                }
                 self.all.push(ProbeSite {
                     point,
                     function,

@@ -3,3 +3,4 @@
 pub(crate) mod kernel;
 pub(crate) mod user;
 pub(crate) mod variable;
+pub(crate) mod watched;

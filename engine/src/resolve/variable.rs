@@ -11,6 +11,8 @@ use crate::types::{Type, TypeScope};
 #[derive(Clone)]
 pub(crate) struct Variable {
     pub home: Home,
+    /// That of its symbol. Each copy of it is aligned alike.
+    pub value: u64,
     pub ty: Option<Type>,
     /// Where a type that the script gives for it is looked up first.
     pub scope: Option<TypeScope>,

@@ -12,7 +12,7 @@ impl Tracer {
         match &mut self.target {
             Some(target) if target.invocation_if_held().is_some() => {
                 self.host.target_state.set(TargetState::Running);
-                resolvers.raise_semaphores_at_start(probes, || target.release(handle))
+                resolvers.attend_start(probes, || target.release(handle))
             }
             _ => Ok(()),
         }

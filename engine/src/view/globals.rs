@@ -9,7 +9,7 @@ use std::sync::Arc;
 use mlua::{FromLuaMulti, IntoLuaMulti, Lua, MultiValue};
 use rustc_hash::FxHashMap;
 
-use super::access::{self, Base, Outcome, Side};
+use super::access::{self, Base, Extent, Outcome, Side};
 use super::generate::{by_function, fingerprint};
 use super::layout::Layout;
 use super::replay::Replay;
@@ -19,7 +19,7 @@ use crate::doc::Topic;
 use crate::host::Host;
 use crate::resolve::variable::{Image, Variable};
 use crate::resolve::{kernel, user};
-use crate::types::Function;
+use crate::types::{Function, Type};
 use crate::{Error, Result};
 use locate::{Locator, locate};
 
@@ -132,6 +132,13 @@ impl Globals {
         inodes.insert(id, (image.clone(), inode));
         Ok(inode)
     }
+}
+
+/// The size of what a view shows, and its type unless it is an array.
+pub(crate) fn shown_by(value: &mlua::Value) -> Option<(Option<u64>, Option<Type>)> {
+    let view = super::lua_view(value)?;
+    let ty = (view.extent == Extent::Pointer).then(|| view.element.ty.clone());
+    Some((view.size(), ty))
 }
 
 /// The file of a probe in user space, as its spec has it.

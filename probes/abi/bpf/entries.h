@@ -49,15 +49,20 @@ TL_INLINE struct scratch *tl_enter(u32 site, u32 origin)
 }
 
 /* For a context that starts with pt_regs. */
+TL_INLINE void tl_copy_registers(struct scratch *s, void *ctx)
+{
+#pragma unroll
+	for (int i = 0; i < REGISTER_COUNT; i++)
+		s->regs[i] = ((volatile u64 *)ctx)[i];
+}
+
 TL_INLINE void tl_hit_with_registers(void *ctx, u32 site, u32 origin)
 {
 	struct scratch *s = tl_enter(site, origin);
 
 	if (!s)
 		return;
-#pragma unroll
-	for (int i = 0; i < REGISTER_COUNT; i++)
-		s->regs[i] = ((volatile u64 *)ctx)[i];
+	tl_copy_registers(s, ctx);
 	tl_hit(ctx, s);
 }
 
@@ -77,6 +82,24 @@ int tl_sample(void *ctx)
 {
 	if (tl_is_sample(((volatile u64 *)ctx)[REGISTER_COUNT]))
 		tl_hit_with_registers(ctx, ENTRY_SITE, ORIGIN_SAMPLE);
+	return 0;
+}
+
+/* A watchpoint's hit has its address as one more register. */
+#define WATCHED_ADDRESS REGISTER_COUNT
+TL_SHARE(u8, WATCHED_ADDRESS);
+
+/* In the context, the address follows the period. */
+SEC("perf_event")
+int tl_watchpoint(void *ctx)
+{
+	struct scratch *s = tl_enter(ENTRY_SITE, ORIGIN_SAMPLE);
+
+	if (!s)
+		return 0;
+	tl_copy_registers(s, ctx);
+	s->regs[WATCHED_ADDRESS] = ((volatile u64 *)ctx)[REGISTER_COUNT + 1];
+	tl_hit(ctx, s);
 	return 0;
 }
 

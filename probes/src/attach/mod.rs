@@ -9,6 +9,7 @@ mod syscall;
 mod timer;
 mod tracepoint;
 mod uprobe;
+mod watchpoint;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -73,7 +74,14 @@ pub fn attach(
         Some(Class::Kprobe) => kprobe::attach(&mut job, points)?,
         Some(Class::Tracepoint) => tracepoint::attach(&mut job, points)?,
         Some(Class::Syscall) => syscall::attach(&mut job, points, request.times_syscalls)?,
-        Some(Class::Sampler) => sampler::attach(&mut job, points)?,
+        Some(Class::Sampler) => {
+            sampler::attach(&mut job, points)?;
+            for (site, point) in points {
+                if let Point::Watchpoint(watch) = point {
+                    watchpoint::attach(&mut job, *site, watch)?;
+                }
+            }
+        }
         None => {}
     }
     Ok(job.attachment)
@@ -101,6 +109,7 @@ pub fn describe(settings: &Settings, points: &[Point], scope: Scope) -> String {
         Some(Point::Syscall { .. }) => "the raw tracepoints of system calls".into(),
         Some(Point::Sampler { .. }) if scope == Scope::System => "a perf event on each CPU".into(),
         Some(Point::Sampler { .. }) => "a perf event on each thread of the target".into(),
+        Some(Point::Watchpoint(_)) => "a debug register in each thread of the target".into(),
     };
     let plural = if points.len() == 1 { "" } else { "s" };
     format!("attaches to {} site{plural} through {how}", points.len())

@@ -47,6 +47,20 @@ impl Event {
         Self::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into())
     }
 
+    /// Overflows at each write to these bytes, by the task or by the kernel for it, until an exec.
+    /// With reads the kernel is left out, or an action that read the place would set it off.
+    pub fn watchpoint(address: u64, size: u8, includes_reads: bool) -> Self {
+        const READS: u32 = 1;
+        const WRITES: u32 = 2;
+        let mut event = Self::new(abi::PERF_TYPE_BREAKPOINT, 0).sampled(Rate::Period(1));
+        event.0.bp_type = WRITES | if includes_reads { READS } else { 0 };
+        event.0.__bindgen_anon_3.bp_addr = address;
+        event.0.__bindgen_anon_4.bp_len = size.into();
+        event.0.set_exclude_kernel(includes_reads.into());
+        event.0.set_remove_on_exec(1);
+        event
+    }
+
     pub fn sampled(mut self, rate: Rate) -> Self {
         let (Rate::Frequency(value) | Rate::Period(value)) = rate;
         self.0.__bindgen_anon_1.sample_period = value;

@@ -45,6 +45,7 @@ impl Resolvers {
         let mapped = stacks.newly_mapped(!following.is_empty());
         for probe in &following {
             self.tend_semaphores(probe, &mapped);
+            self.tend_watch(probe, &mapped);
             for (spec, arrival, found) in self.search_in(probe, &mapped) {
                 self.warn_of_lateness(spec, &arrival, mappings::exists(arrival.pid));
                 let warnings = probe.sites.borrow_mut().extend(found);
@@ -60,6 +61,7 @@ impl Resolvers {
     pub fn report_missed_files(&self, probes: &Probes, stacks: &Stacks) {
         let following = following(probes);
         let mapped = stacks.newly_mapped(!following.is_empty());
+        self.report_missed_watches(probes, &mapped);
         let unreadable = self.host.binaries.vanished_files();
         let has_gaps = (stacks.losses().iter()).any(|it| it.kind() == LossKind::LostMappings);
         for probe in following.iter().filter(|probe| probe.is_settled.get()) {

@@ -2,6 +2,7 @@
 
 mod late;
 mod semaphores;
+mod watches;
 mod worker;
 
 use std::rc::Rc;
@@ -11,6 +12,7 @@ use tracelua_probes::family::Roll;
 use tracelua_probes::{Scope, tasks};
 
 pub(super) use semaphores::Semaphores;
+pub(super) use watches::Watching;
 
 use crate::error::Result;
 use crate::hook::Resolved;

@@ -1,16 +1,16 @@
 //! Looks after the USDT semaphores that the kernel miscounts. `probes::semaphore` says why it does.
 
 use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
-use tracelua_probes::command::step_through_start;
 use tracelua_probes::semaphore::{ProcessMemory, Semaphore, Spot};
 use tracelua_probes::{FileId, Point};
 
 use super::Resolvers;
 use super::late::Mapped;
 use crate::binary::Binary;
-use crate::declared::{Probe, Probes};
+use crate::declared::Probe;
 use crate::resolve::user::PageSharing;
 
 /// A process that has mapped a file's code may take a moment to map its data.
@@ -81,32 +81,46 @@ impl Semaphores {
     }
 }
 
-impl Resolvers {
-    /// Calls `release`, and has the command wait for its semaphores as it loads their files.
-    pub fn raise_semaphores_at_start<T>(&self, probes: &Probes, release: impl FnOnce() -> T) -> T {
-        let probes = probes.live();
-        let of_probe = |probe: &Probe| probe.sites.borrow().semaphores.all.clone().into_values();
-        let mut waiting: Vec<_> = probes.iter().flat_map(|it| of_probe(it)).collect();
-        let Some(pid) = self.host.target_pid().filter(|_| !waiting.is_empty()) else {
-            return release();
+/// Those that a starting command has yet to get.
+pub(super) struct Awaited {
+    waiting: Vec<Miscounted>,
+    raised: HashSet<(u32, FileId)>,
+}
+
+impl Awaited {
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// Raises those whose files the command has loaded. Returns whether there is no more to do.
+    pub fn raise(&mut self, pid: u32) -> bool {
+        let memory = (!self.is_empty()).then(|| ProcessMemory::open(pid));
+        let Some(Ok(memory)) = memory else {
+            return true;
         };
-        let mut raised = HashSet::new();
-        let is_done = || {
-            let Ok(memory) = ProcessMemory::open(pid) else {
-                return true;
-            };
-            let is_raised = |it: &mut Miscounted| {
-                (memory.read(&it.semaphore)).is_some_and(|reading| memory.top_up(&reading).is_ok())
-            };
-            raised
-                .extend((waiting.extract_if(.., is_raised)).map(|it| (pid, it.binary.identity())));
-            waiting.is_empty()
+        let is_raised = |it: &mut Miscounted| {
+            (memory.read(&it.semaphore)).is_some_and(|reading| memory.top_up(&reading).is_ok())
         };
-        let outcome = step_through_start(pid, is_done, release);
+        let raised = self.waiting.extract_if(.., is_raised);
+        self.raised
+            .extend(raised.map(|it| (pid, it.binary.identity())));
+        self.is_empty()
+    }
+
+    pub fn note_in(self, probes: &[Rc<Probe>]) {
         for probe in probes {
-            probe.sites.borrow_mut().semaphores.in_time = raised.clone();
+            probe.sites.borrow_mut().semaphores.in_time = self.raised.clone();
         }
-        outcome
+    }
+}
+
+impl Resolvers {
+    pub(super) fn awaited_semaphores(&self, probes: &[Rc<Probe>]) -> Awaited {
+        let of_probe = |probe: &Probe| probe.sites.borrow().semaphores.all.clone().into_values();
+        Awaited {
+            waiting: probes.iter().flat_map(|it| of_probe(it)).collect(),
+            raised: HashSet::new(),
+        }
     }
 
     /// Raises them in the processes that have loaded their files since the last look.

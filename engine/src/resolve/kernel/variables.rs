@@ -58,6 +58,7 @@ pub(crate) fn variable(text: &str) -> Result<Variable> {
     };
     Ok(Variable {
         home,
+        value: address,
         ty: described.map(|it| it.ty).or_else(well_known),
         scope,
         size: None,

@@ -91,6 +91,7 @@ fn describe(files: &Files, found: Definition, name: &str) -> Result<Variable> {
             .ty()
             .or_else(|| type_from_others(loaded, &found, name)),
         scope: DebugInfo::of(&found.binary).map(|it| it.scope(None)),
+        value: found.value,
         size: found.size(),
         is_function: found.is_function,
     })

@@ -1,0 +1,3 @@
+int shared;
+
+__attribute__((constructor)) static void early(void) { shared = 1; }
