@@ -2,3 +2,5 @@
 
 pub(crate) mod kernel;
 pub(crate) mod user;
+pub(crate) mod variable;
+pub(crate) mod watched;
