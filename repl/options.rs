@@ -61,7 +61,7 @@ pub struct Options {
     #[arg(short = 'l', value_name = "PATTERN", num_args = 0..=1, default_missing_value = "*", group = "query")]
     pub list: Option<String>,
 
-    /// With -l, list their arguments too
+    /// With -l, list their arguments too, or the variables at a line or an offset
     #[arg(short = 'v', requires = "list")]
     pub verbose: bool,
 
@@ -157,12 +157,18 @@ impl Options {
                 arguments.push(word);
             }
         }
-        let options = Self {
+        let mut options = Self {
             script,
             arguments,
             words_after_dashes,
             ..Self::try_parse_from(words)?
         };
+        // In `-l -v PATTERN`, the pattern stands where a script would.
+        if options.list.as_deref() == Some("*")
+            && let Some(pattern) = options.script.take()
+        {
+            options.list = Some(pattern.to_string_lossy().into());
+        }
         if options.words_after_dashes.is_some()
             && (options.command.is_some() || options.pid.is_some())
         {

@@ -69,6 +69,13 @@ impl<'a> Replay<'a> {
         })
     }
 
+    /// Whether memory from this address can be had: from a capture, or outside an action as it is.
+    pub fn has(&self, address: i64, length: u64) -> bool {
+        length == 0
+            || matches!(self.captured(address, length), Some(Some(_)))
+            || self.views.memory.is_readable_now(address)
+    }
+
     /// The result of `exact`, or else what `convert` makes of a whole object's bytes.
     fn recall<T>(
         &self,
@@ -76,12 +83,10 @@ impl<'a> Replay<'a> {
         exact: impl FnOnce() -> mlua::Result<T>,
         convert: impl FnOnce(Option<&[u8]>) -> mlua::Result<T>,
     ) -> mlua::Result<T> {
-        if self.is_peeking {
-            return convert(self.captured(address, length).flatten());
-        }
         if self.event.is_none() {
-            let message = "a view reads memory only in the action of a probe";
-            return Err(mlua::Error::runtime(message));
+            return exact();
+        } else if self.is_peeking {
+            return convert(self.captured(address, length).flatten());
         }
         exact().or_else(|error| {
             let bytes = self.captured(address, length).ok_or(error)?;

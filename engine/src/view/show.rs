@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use mlua::{IntoLuaMulti, Lua, Value};
 
-use super::access::{self, Base, Extent, View};
+use super::access::{self, Base, Extent, Side, View};
 use super::arguments::Key;
 use super::interface::Interface;
 use super::layout::{Class, Form, Layout};
@@ -57,6 +57,7 @@ pub(super) fn view(views: &Views, lua: &Lua, view: &View<i64>) -> mlua::Result<S
     if let (Some(address), None) = (view.address(), view.form()) {
         let size = view.size().filter(|&size| size > 0);
         match size.and_then(|size| side.captured(address, size.min(MOST_BYTES))) {
+            None if size.is_some() && side.has(address, 1) => {}
             None => return Ok(format!("{name} at {address:#x}")),
             Some(None) => return Ok(format!("{name} at {address:#x} (unreadable)")),
             Some(Some(_)) => {}
@@ -113,10 +114,6 @@ impl Printer<'_> {
         }
     }
 
-    fn has(&self, address: i64, bytes: u64) -> bool {
-        bytes == 0 || matches!(self.side.captured(address, bytes), Some(Some(_)))
-    }
-
     fn object(&mut self, view: &View<i64>, depth: usize) -> mlua::Result<()> {
         let is_shown = match view.form() {
             Some(_) if depth > 2 * DEEPEST => false,
@@ -149,7 +146,7 @@ impl Printer<'_> {
             let size = layout.size().unwrap_or(0);
             let offset = field.map_or(position as u64 * size, |it| it.bit_offset / 8);
             let is_past_capture = (view.address())
-                .is_some_and(|it| !self.has(it.wrapping_add(offset as i64), size.min(1)));
+                .is_some_and(|it| !self.side.has(it.wrapping_add(offset as i64), size.min(1)));
             let is_long = field.is_none() && position as u64 == MOST_ELEMENTS;
             if is_long || is_past_capture || depth > DEEPEST || self.text.len() > LONGEST {
                 self.label(position > 0, None);
@@ -179,7 +176,7 @@ impl Printer<'_> {
         let length = span.length as u64;
         match &sequence.element {
             Some(ty) if !sequence.is_text() => {
-                if self.has(span.start, length.min(step(&view.element, sequence)).min(1)) {
+                if self.side.has(span.start, length.min(step(&view.element, sequence)).min(1)) {
                     let all = View {
                         element: view.element.inner(ty),
                         extent: Extent::Array(Some(length)),
@@ -191,16 +188,12 @@ impl Printer<'_> {
                 }
             }
             _ if length == 0 => self.text += "\"\"",
-            _ => match self
-                .side
-                .captured(span.start, length.min(MOST_TEXT))
-                .flatten()
-            {
-                Some(bytes) => {
-                    let rest = if length > MOST_TEXT { "..." } else { "" };
-                    self.text += &format!("{}{rest}", quoted(&bytes));
+            _ => match (self.side).bytes(span.start, length.min(MOST_TEXT) as i64, false)? {
+                Value::String(bytes) => {
+                    self.text += &quoted(&bytes.as_bytes());
+                    self.text += if length > MOST_TEXT { "..." } else { "" };
                 }
-                None => self.text += &format!("<{length} bytes at {:#x}>", span.start),
+                _ => self.text += &format!("<{length} bytes at {:#x}>", span.start),
             },
         }
         Ok(true)
@@ -269,7 +262,7 @@ impl Printer<'_> {
             _ => (layout.clone(), name(&ty)),
         };
         let is_pointer_itself = !title.starts_with('&') && is_held_as_it_is(&layout);
-        if is_pointer_itself || !self.has(data, layout.size().unwrap_or(1).min(1)) {
+        if is_pointer_itself || !self.side.has(data, layout.size().unwrap_or(1).min(1)) {
             let _ = write!(self.text, "{title}({data:#x})");
             return Ok(true);
         }
@@ -307,9 +300,8 @@ impl Printer<'_> {
                 let is_followed = matches!(class, Some(Class::Pointer(_))) && !is_shown
                     || inner.extent == Extent::Array(None);
                 let is_missing = |&address: &i64| {
-                    inner.form().is_none()
-                        && inner.size() != Some(0)
-                        && self.side.captured(address, 1).is_none()
+                    let length = inner.size().unwrap_or(1).min(1);
+                    inner.form().is_none() && !self.side.has(address, length)
                 };
                 match inner.address().filter(|it| is_followed || is_missing(it)) {
                     Some(address) => format!("{address:#x}"),
