@@ -15,6 +15,9 @@ use crate::types::{Member, Shape, Type, Variants};
 /// Scripts can make any number of types, so the cache starts again at this size.
 const MOST_LAYOUTS: usize = 1 << 16;
 
+/// How many fields of a struct are looked through for a string or the like.
+pub(super) const MOST_SEARCHED: usize = 256;
+
 pub(super) struct Layout {
     pub ty: Type,
     pub class: Class,
@@ -145,13 +148,30 @@ impl Layout {
         self.form.get_or_init(find).as_ref()
     }
 
-    /// What is printed in place of this pointer. Within an object, only references are followed.
+    /// What is printed in place of this pointer: a language's own value, or for a parameter that
+    /// is a reference, a struct that holds one. Within an object, only references are followed.
     pub fn shown_target(&self, is_outermost: bool) -> Option<Rc<Self>> {
         let Class::Pointer(target) = &self.class else {
             return None;
         };
-        let is_followed = is_outermost || self.ty.is_reference();
-        (is_followed.then(|| self.inner(target))).filter(|it| it.form().is_some())
+        let is_shown = match (is_outermost, self.ty.is_reference()) {
+            (true, true) => self.inner(target).holds_form(),
+            (false, false) => false,
+            _ => self.inner(target).form().is_some(),
+        };
+        is_shown.then(|| self.inner(target))
+    }
+
+    fn holds_form(self: Rc<Self>) -> bool {
+        let mut pending = vec![self];
+        for _ in 0..MOST_SEARCHED {
+            match pending.pop() {
+                None => break,
+                Some(it) if it.form().is_some() => return true,
+                Some(it) => pending.extend(it.fields().iter().map(|field| it.inner(&field.ty))),
+            }
+        }
+        false
     }
 
     pub fn is_linked(&self) -> bool {

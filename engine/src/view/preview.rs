@@ -9,7 +9,7 @@ use tracelua_probes::code::Operand;
 
 use super::access::{Base, Side, advance, fetch, is_equal, pick};
 use super::interface::Interface;
-use super::layout::{Class, Form, Layout};
+use super::layout::{Class, Form, Layout, MOST_SEARCHED};
 use super::sequence::{Sequence, Span};
 use super::variant;
 use crate::compile::{Codegen, Compiled};
@@ -52,7 +52,7 @@ pub(super) struct Previewer<'a> {
 /// Whether printing it needs memory outside it.
 pub(super) fn leads_elsewhere(layout: &Rc<Layout>) -> bool {
     let mut pending = vec![(layout.clone(), true)];
-    for _ in 0..256 {
+    for _ in 0..MOST_SEARCHED {
         let Some((layout, is_outermost)) = pending.pop() else {
             break;
         };

@@ -37,7 +37,14 @@ pub(super) const BUILTIN: Builtin<Views> = Builtin {
             Some(several) if several.all().len() > 1 => {
                 return located(lua, &several)?.into_lua_multi(lua);
             }
-            Some(one) => one.get(lua, Key::Position(1))?,
+            Some(one) => {
+                let layout = one.all().first().map(|it| views.layouts.of(&it.ty));
+                let form = layout.as_ref().and_then(Layout::form);
+                match one.get(lua, Key::Position(1))? {
+                    Value::Nil if form.is_some() => return "nil".into_lua_multi(lua),
+                    value => value,
+                }
+            }
             None => value,
         };
         let own = lua_view(&value).filter(|it| it.form().is_some());
