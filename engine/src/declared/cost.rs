@@ -87,6 +87,8 @@ pub(super) fn collect_hits(group: &Group) {
                         false => Route::Stepped,
                     }
                 }
+                // Most of a step's cost is the same debug exception.
+                Point::Watchpoint(_) => Route::Stepped,
                 point if point.class() == Class::Sampler => Route::Interrupt,
                 _ => Route::KernelHook,
             };

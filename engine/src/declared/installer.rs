@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tracelua_probes::abi::{MAX_ACTIONS, MapName};
 use tracelua_probes::attach::{self, Attachment};
-use tracelua_probes::{Class, Gate, Runtime, Site, wait_for_stalled_cpus};
+use tracelua_probes::{Class, Gate, Point, Runtime, Site, wait_for_stalled_cpus};
 
 use super::group::{Context, Failure, Group, Member, widest_scope};
 use super::{Cutoff, Probe, cost};
@@ -209,7 +209,7 @@ fn hand_over(stale: &[Group], fresh: &[Group], runtime: &Runtime) {
     for group in fresh {
         for (point, new) in group.sites() {
             match stale.iter().find_map(|old| old.site(point)) {
-                Some(old) if point.class() == Class::Sampler => {
+                Some(old) if matches!(point, Point::Sampler { .. }) => {
                     old.set_gate(Gate::Closed);
                     new.set_gate(Gate::Open);
                 }

@@ -190,7 +190,7 @@ fn resolve(
     };
     match (layout.size(), variable.size) {
         (Some(needed), Some(size)) if needed > size => Err(Error::script(format!(
-            "{name} has {size} bytes, but '{}' has {needed}",
+            "'{}' takes {needed} bytes, but {name} has only {size}",
             layout.ty.name()
         ))),
         _ => Ok((variable, Some(layout))),

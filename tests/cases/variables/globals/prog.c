@@ -10,6 +10,7 @@ short primes[4] = { 2, 3, 5, -7 };
 double ratio = 0.5;
 static volatile int twin = 1;
 static const int folded = 5;
+static int mode = 40; /* with only two values, clang keeps one bit of it */
 __thread long mine __attribute__((aligned(64))) = 100;
 __thread char letter = 'a';
 
@@ -26,6 +27,7 @@ FN void step(int *level, long *own)
 static void *work(void *unused)
 {
 	mine = 200;
+	mode = 70;
 	step(&settings.level, &mine);
 	return unused;
 }
@@ -46,5 +48,5 @@ int main(void)
 		_exit(0);
 	}
 	wait(0);
-	return twin + other() + folded - 8;
+	return twin + other() + folded + mode - 78;
 }

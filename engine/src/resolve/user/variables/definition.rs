@@ -215,24 +215,20 @@ pub(super) fn find(binary: &Arc<Binary>, name: &Name, reach: Reach) -> Result<Op
         definition.describe_by_aliases();
     }
     found.retain(|it| name.admits_source(it.described.as_ref().map_or("", |it| &it.source)));
-    if found.iter().all(|it| it.described.is_none()) {
-        let mut named = all
-            .iter()
-            .filter(is_exact)
-            .filter(|it| name.admits_source(&it.source));
-        let is_lost = |it: &Global| match it.storage {
-            Storage::Transformed => true,
-            Storage::Dropped => found.is_empty(),
-            _ => false,
+    let is_lost = |it: &&Global| match it.storage {
+        Storage::Transformed => name.admits_source(&it.source),
+        Storage::Dropped => found.is_empty() && name.admits_source(&it.source),
+        _ => false,
+    };
+    if let Some(lost) = all.iter().filter(is_exact).find(is_lost) {
+        let cure = match found.iter().any(|it| it.described.is_some()) {
+            true => format!("for another of that name, write \"SOURCE:{}\"", lost.name),
+            false => "declare it volatile, or build with -O0".into(),
         };
-        if named.any(is_lost) {
-            return Err(Error::probe(format!(
-                "the compiler has optimised {} in {} away, or into another form; \
-                 declare it volatile, or build with -O0",
-                name.variable,
-                binary.name()
-            )));
-        }
+        return Err(Error::probe(printable(&format!(
+            "the compiler has optimised {} of {} away, or into another form; {cure}",
+            lost.name, lost.source
+        ))));
     }
     only(found, name.variable)
 }
