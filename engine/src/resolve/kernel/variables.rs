@@ -35,13 +35,18 @@ pub(crate) fn variable(text: &str) -> Result<Variable> {
     }
     let address_of = |name| Some(lines.iter().find(|it| it.name == name)?.address);
     let described = Type::of_kernel_variable(symbol.module, symbol.name);
-    let bounds = address_of("__per_cpu_start").zip(address_of("__per_cpu_end"));
+    let is_between = |start, end| {
+        let bounds = address_of(start).zip(address_of(end));
+        bounds.is_some_and(|(start, end)| (start..end).contains(&symbol.address))
+    };
+    // A name that the linker's script makes, such as `jiffies`, may be listed as code.
+    let is_function = symbol.is_code() && !is_between("_sdata", "_edata");
     let is_per_cpu = described.as_ref().is_some_and(|it| it.is_per_cpu)
-        || bounds.is_some_and(|(start, end)| (start..end).contains(&symbol.address))
+        || is_between("__per_cpu_start", "__per_cpu_end")
         || symbol.module.is_some() && symbol.address.cast_signed() >= 0;
     let address = symbol.address;
     let home = match address_of("__per_cpu_offset") {
-        Some(offsets) if is_per_cpu && !symbol.is_code() => Home::PerCpu { address, offsets },
+        Some(offsets) if is_per_cpu && !is_function => Home::PerCpu { address, offsets },
         _ if address.cast_signed() < 0 => Home::Kernel(address),
         _ => {
             return Err(Error::probe(format!(
@@ -62,7 +67,7 @@ pub(crate) fn variable(text: &str) -> Result<Variable> {
         ty: described.map(|it| it.ty).or_else(well_known),
         scope,
         size: None,
-        is_function: symbol.is_code(),
+        is_function,
     })
 }
 
