@@ -159,7 +159,9 @@ fn kprobe_one_liners_give_results_in_guest() {
 fn lua_blocks_run() {
     let (scratch, elsewhere) = (
         with_demo(),
-        support::pattern(r#""\./|guest ?=|k(ret)?probe|serve_metrics|^-- (PostgreSQL|redis|nginx)$"#),
+        support::pattern(
+            r#""\./|guest ?=|k(ret)?probe|serve_metrics|^-- (PostgreSQL|redis|nginx)$"#,
+        ),
     );
     for block in blocks("lua") {
         scratch.write("block.lua", &block);

@@ -38,6 +38,10 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "stacks/kernel/",
             "store/lru/order",
             "store/maps/",
+            "threads/native/",
+            "types/locals/in_the_kernel/optimised",
+            "variables/libraries/loaded",
+            "variables/watchpoints/threads",
         ],
         // A verifier that follows every turn of a callback.
         "6.12" => &["store/lru/order"],
@@ -55,7 +59,12 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "probes/usdt/",
             "returns/",
             "stacks/",
+            "threads/native/",
             "types/kernel/",
+            "types/locals/in_the_kernel",
+            "types/own_values/go/go_plain",
+            "types/own_values/rust/",
+            "variables/globals/",
         ],
         _ => &[],
     }

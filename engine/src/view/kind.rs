@@ -38,7 +38,7 @@ impl ViewKind {
     }
 
     pub fn lua_at(&self, lua: &Lua, address: i64) -> mlua::Result<mlua::Value> {
-        (lua.create_any_userdata(self.at(address))).map(mlua::Value::UserData)
+        super::replay::to_lua(lua, self.at(address), true)
     }
 
     fn split<W: Copy>(view: View<W>) -> Option<(Self, W)> {

@@ -207,9 +207,10 @@ pub(crate) fn string(
     value: &mlua::Value,
     most: i64,
 ) -> Option<mlua::Result<mlua::Value>> {
-    let view = lua_view(value).filter(|it| !it.is_just_an_address())?;
+    lua_view(value).filter(|it| !it.is_just_an_address())?;
     let views = lua.app_data_ref::<Weak<Views>>()?.upgrade()?;
-    Some(access::string(&mut Replay::new(&views, lua), &view, most))
+    let view = replay::readable(&views, value.as_userdata()?);
+    Some(view.and_then(|view| access::string(&mut Replay::new(&views, lua), &view, most)))
 }
 
 /// Likewise in the kernel.

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use mlua::{IntoLua, Lua, MetaMethod, UserData, UserDataMethods, Value};
+use mlua::{AnyUserData, IntoLua, Lua, MetaMethod, UserData, UserDataMethods, Value};
 use tracelua_probes::abi::{CaptureKind, MAX_CAPTURE, READ_UNREADABLE};
 
 use super::access::{self, Extent, Fetched, Outcome, Side, View};
@@ -227,8 +227,31 @@ impl Side for Replay<'_> {
         if self.event.is_none() {
             self.views.has_fixed_view.set(true);
         }
-        self.lua.create_any_userdata(view).map(Value::UserData)
+        let process = self.event.as_ref().map(|event| event.header.pid);
+        let is_foreign = process.is_some_and(|it| Some(it) != self.views.memory.host.target_pid());
+        to_lua(self.lua, view, is_foreign)
     }
+}
+
+/// `is_foreign` says that its address may be one in another process than the target's first.
+pub(super) fn to_lua(lua: &Lua, view: View<i64>, is_foreign: bool) -> mlua::Result<Value> {
+    let is_foreign = is_foreign && view.address().is_some_and(|it| it >= 0);
+    let userdata = lua.create_any_userdata(view)?;
+    if is_foreign {
+        userdata.set_user_value(true)?;
+    }
+    Ok(Value::UserData(userdata))
+}
+
+/// The view, unless reading it now would show the memory of another process than its own.
+pub(super) fn readable(views: &Views, userdata: &AnyUserData) -> mlua::Result<View<i64>> {
+    if views.memory.host.event().is_none() && userdata.user_value::<bool>()? {
+        return Err(mlua::Error::runtime(
+            "this view may be of another process than the target's first, so it reads memory \
+             only in the action of a probe",
+        ));
+    }
+    Ok(userdata.borrow::<View<i64>>()?.clone())
 }
 
 fn bad_key(what: &str, key: &Value) -> mlua::Error {
@@ -306,26 +329,37 @@ pub(super) fn iterator(
 pub(super) fn register_type(views: &Rc<Views>, lua: &Lua) -> mlua::Result<()> {
     lua.register_userdata_type::<View<i64>>(|methods| {
         let [for_index, for_length, for_text, for_pairs] = [(); 4].map(|()| views.clone());
-        methods.add_meta_method(MetaMethod::Index, move |lua, view, key: Value| {
-            index(&mut Replay::new(&for_index, lua), view, &key)
-        });
+        methods.add_meta_function(
+            MetaMethod::Index,
+            move |lua, (view, key): (AnyUserData, Value)| {
+                let view = readable(&for_index, &view)?;
+                index(&mut Replay::new(&for_index, lua), &view, &key)
+            },
+        );
         methods.add_meta_method(MetaMethod::NewIndex, |_, _, ()| {
             Err::<(), _>(mlua::Error::runtime(
                 "a view cannot change the memory that it shows",
             ))
         });
-        methods.add_meta_method(MetaMethod::Len, move |lua, view, ()| {
-            access::length(&mut Replay::new(&for_length, lua), view)
+        methods.add_meta_function(MetaMethod::Len, move |lua, userdata: AnyUserData| {
+            let mut view = userdata.borrow::<View<i64>>()?.clone();
+            if !view.is_array() {
+                view = readable(&for_length, &userdata)?;
+            }
+            access::length(&mut Replay::new(&for_length, lua), &view)
         });
         methods.add_meta_function(MetaMethod::Eq, |_, (a, b): (Value, Value)| {
             let (a, b) = (super::address_of(&a), super::address_of(&b));
             Ok(a.is_some() && a == b)
         });
-        methods.add_meta_method(MetaMethod::ToString, move |lua, view, ()| {
-            show::view(&for_text, lua, view)
+        methods.add_meta_function(MetaMethod::ToString, move |lua, userdata: AnyUserData| {
+            match readable(&for_text, &userdata) {
+                Ok(view) => show::view(&for_text, lua, &view),
+                Err(_) => Ok(show::place(&*userdata.borrow::<View<i64>>()?)),
+            }
         });
-        methods.add_meta_method(MetaMethod::Pairs, move |lua, view, ()| {
-            let (views, view) = (for_pairs.clone(), view.clone());
+        methods.add_meta_function(MetaMethod::Pairs, move |lua, view: AnyUserData| {
+            let (views, view) = (for_pairs.clone(), readable(&for_pairs, &view)?);
             iterator(lua, move |lua, position| {
                 match key_at(&mut Replay::new(&views, lua), &view, position)? {
                     Value::Nil => Ok((Value::Nil, Value::Nil)),

@@ -48,7 +48,7 @@ pub(super) const BUILTIN: Builtin<Views> = Builtin {
             None => value,
         };
         let own = lua_view(&value).filter(|it| it.form().is_some());
-        (own.map(|it| view(views, lua, &it)).transpose()?).into_lua_multi(lua)
+        (own.map(|_| value.to_string()).transpose()?).into_lua_multi(lua)
     }),
     compile: None,
 };
@@ -58,17 +58,27 @@ struct Printer<'a> {
     text: String,
 }
 
+/// `struct point at 0x5612e0`.
+pub(super) fn place(view: &View<i64>) -> String {
+    format!("{} at {:#x}", view.type_name(), view.address().unwrap_or(0))
+}
+
 /// `struct point {x = 1, y = 2}`, or only the address if the contents were not captured.
 pub(super) fn view(views: &Views, lua: &Lua, view: &View<i64>) -> mlua::Result<String> {
     let (side, name) = (Replay::peeking(views, lua), view.type_name());
-    if let (Some(address), None) = (view.address(), view.form()) {
-        let size = view.size().filter(|&size| size > 0);
-        match size.and_then(|size| side.captured(address, size.min(MOST_BYTES))) {
-            None if size.is_some() && side.has(address, 1) => {}
-            None => return Ok(format!("{name} at {address:#x}")),
-            Some(None) => return Ok(format!("{name} at {address:#x} (unreadable)")),
-            Some(Some(_)) => {}
+    let is_live = views.memory.host.event().is_none();
+    match (view.address(), view.form()) {
+        (Some(address), _) if is_live && !side.has(address, 1) => return Ok(place(view)),
+        (Some(address), None) => {
+            let size = view.size().filter(|&size| size > 0);
+            match size.and_then(|size| side.captured(address, size.min(MOST_BYTES))) {
+                None if is_live && size.is_some() => {}
+                None => return Ok(place(view)),
+                Some(None) => return Ok(place(view) + " (unreadable)"),
+                Some(Some(_)) => {}
+            }
         }
+        _ => {}
     }
     let text = view.form().map_or(name + " ", |_| String::new());
     let mut printer = Printer { side, text };
@@ -183,7 +193,10 @@ impl Printer<'_> {
         let length = span.length as u64;
         match &sequence.element {
             Some(ty) if !sequence.is_text() => {
-                if self.side.has(span.start, length.min(step(&view.element, sequence)).min(1)) {
+                if self
+                    .side
+                    .has(span.start, length.min(step(&view.element, sequence)).min(1))
+                {
                     let all = View {
                         element: view.element.inner(ty),
                         extent: Extent::Array(Some(length)),
