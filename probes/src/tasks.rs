@@ -1,8 +1,12 @@
 //! The processes and threads that `/proc` lists, and the fields of their `stat` files.
 
+mod inspector;
+
 use std::collections::HashMap;
 use std::fs;
 use std::str::FromStr;
+
+pub use inspector::{Inspector, Look, Trap};
 
 const PARENT: usize = 4;
 
@@ -27,6 +31,13 @@ pub fn family(root: u32) -> Vec<u32> {
 
 pub fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+/// Whether a process still runs the program of the one that forked it.
+pub fn is_before_exec(pid: u32) -> bool {
+    const FLAGS: usize = 9;
+    const PF_FORKNOEXEC: u32 = 0x40;
+    stat_field(&format!("/proc/{pid}"), FLAGS).is_some_and(|it: u32| it & PF_FORKNOEXEC != 0)
 }
 
 pub(crate) fn parent_of(pid: u32) -> Option<u32> {

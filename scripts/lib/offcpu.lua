@@ -7,6 +7,7 @@ local offcpu = {}
 
 -- Bits of sched_switch's prev_state. A thread that is preempted has none of the low eight.
 local BLOCKED, UNINTERRUPTIBLE, DEAD = 0xff, 0x02, 0x30
+local IS_LISTING = -1
 
 ---@class offcpu.Sleep
 ---@field comm string
@@ -24,19 +25,30 @@ local BLOCKED, UNINTERRUPTIBLE, DEAD = 0xff, 0x02, 0x30
 
 --- Calls `action` when a thread that blocked runs again, and at the end of the run for each thread
 --- that still sleeps. The action need not run in the sleeper's context, so it should use `sleep`
---- and not `comm()` or `ustack()`. Sleeps that began before tracing did are not seen.
+--- and not `comm()` or `ustack()`. A sleep of the target's that began before tracing counts from
+--- the start of the run. With no target, those are not seen.
 ---@param action fun(nanoseconds: integer, sleep: offcpu.Sleep)
 ---@param options? offcpu.Options
 function offcpu.watch(action, options)
   options = options or {}
   local sleeps = map("sleeping threads")
 
-  local function wake(thread)
-    local sleep = sleeps[thread]
+  -- The threads that resume while the earlier sleeps are being listed.
+  local resumed = map("resumed threads")
+  resumed[IS_LISTING] = target() and true
+
+  local function finish(key)
+    local sleep = sleeps[key]
     if sleep then
-      sleeps[thread] = nil
+      sleeps[key] = nil
       action(nsecs() - sleep.start, sleep)
     end
+  end
+
+  -- An earlier sleep has the negative key, so that Lua cannot overwrite one that the kernel noted.
+  local function wake(thread)
+    if resumed[IS_LISTING] then resumed[thread] = true end
+    finish(sleeps[thread] and thread or -thread)
   end
 
   -- Newer kernels have an event in the thread that resumes. Elsewhere only the thread that gives
@@ -57,8 +69,31 @@ function offcpu.watch(action, options)
     end
   end)
 
+  local function add_earlier_sleep(thread, start)
+    local id = has_resume_event and thread.tid or thread.global_tid
+    if sleeps[id] or resumed[id] then return end
+    local sleep = { start = start, comm = thread.comm, pid = thread.pid, tid = thread.tid }
+    if options.ustack ~= false then sleep.ustack = thread.ustack end
+    if options.kstack ~= false then sleep.kstack = thread.kstack end
+    sleeps[-id] = sleep
+    if resumed[id] then sleeps[-id] = nil end
+  end
+
+  on_start(function()
+    if not target() then return end
+    local start = nsecs()
+    local counted = { uninterruptible = true, sleeping = not options.uninterruptible }
+    counted.stopped = counted.sleeping
+    local is_listed, list = pcall(threads, { only = options.only })
+    if not is_listed then warn(("sleeps that began before tracing are left out: %s"):format(list)) end
+    for _, thread in ipairs(is_listed and list or {}) do
+      if counted[thread.state] then add_earlier_sleep(thread, start) end
+    end
+    resumed[IS_LISTING] = nil
+  end)
+
   on_end(function()
-    for thread in pairs(sleeps) do wake(thread) end
+    for key in pairs(sleeps) do finish(key) end
   end)
 end
 

@@ -1,4 +1,4 @@
--- Show each thread's calls as an indented graph, with their durations.
+-- Show each thread's or goroutine's calls as an indented graph, with their durations.
 
 local columns = require("columns")
 local options, units = require("options"), require("units")
@@ -7,6 +7,7 @@ local opts = options.parse{
   { "[FUNCTION...]", help = "a function or a wildcard; by default, all of the target program's" },
   { "-D --depth N", type = "integer", min = 1, default = 1000, help = "leave out deeper calls" },
   { "-m --min TIME", type = "duration", default = "0", help = "leave out shorter calls" },
+  { "-a --args", help = "show arguments and results, which needs debug info and is slower" },
   { "-s --save FILE", repeats = true, help = "write Chrome trace JSON, for Perfetto, instead of printing" },
   { "--max-calls N", type = "integer", min = 1, default = 1000000, help = "how many calls to keep" },
   columns.TIME,
@@ -20,51 +21,109 @@ local paths = type(opts.save) == "table" and opts.save or { opts.save }
 for _, path in ipairs(paths) do check_save(path) end
 
 local UNFINISHED, UNWOUND = -1, -2
+local PID_BITS = 22
 local CLOCK_OFFSET = walltime() - nsecs()
 local depths, frames, threads = map(), map(), map()
 local calls = sum{ title = "--max-calls", quiet = true, max_keys = opts.max_calls }
+-- For `--args`, by lane, start and name.
+local arguments, results, described = {}, {}, 0
 
-local function record(thread, depth, frame, duration)
-  if depth <= opts.depth then calls:add(duration, thread, frame.start, frame.name) end
+-- Calls nest within a lane, which is a thread's id, or is negative and holds a goroutine's and its process's.
+local function current_lane()
+  local id = goroutine()
+  return id and -(id << PID_BITS | pid()) or tid()
+end
+
+local function record(lane, depth, frame, duration)
+  if depth <= opts.depth then calls:add(duration, lane, frame.start, frame.name, frame.tid) end
+end
+
+local function describe_entry(key)
+  if described >= opts.max_calls then return end
+  local is_known, text = pcall(function() return tostring(args()) end)
+  arguments[key], described = is_known and (text:match("^{(.*)}$") or text) or "?", described + 1
+end
+
+local function describe_return(key, is_kept)
+  if not arguments[key] then return end
+  if not is_kept then
+    arguments[key], described = nil, described - 1
+    return
+  end
+  local is_known, text = pcall(function()
+    local result = args().result
+    return result ~= nil and tostring(result) or nil
+  end)
+  results[key] = is_known and text or nil
 end
 
 local entries = uprobe(opts.functions, { inlined = false }, function()
-  local depth = (depths[tid()] or 0) + 1
-  depths[tid()] = depth
-  frames[tid() << 32 | depth] = { name = func(), start = nsecs() }
+  local lane = current_lane()
+  local depth = (depths[lane] or 0) + 1
+  depths[lane] = depth
+  frames[tuple(lane, depth)] = { name = func(), start = nsecs(), tid = tid() }
   if depth == 1 then threads[tid()] = { pid = pid(), comm = comm() } end
+  if opts.args and depth <= opts.depth then describe_entry(tuple(lane, nsecs(), func())) end
 end)
 
 local returns = uretprobe(opts.functions, { inlined = false }, function()
-  local depth = depths[tid()] or 0
+  local lane, start = current_lane(), nil
+  local depth = depths[lane] or 0
   -- Frames that are younger than this call were left by an exception or a longjmp.
   for _ = 1, 8 do
-    local frame = frames[tid() << 32 | depth]
+    local key = tuple(lane, depth)
+    local frame = frames[key]
     if not frame then break end
     local is_this_call = frame.start <= nsecs() - elapsed()
     if is_this_call and frame.name ~= func() then break end
     if not is_this_call then
-      if opts.min == 0 then record(tid(), depth, frame, UNWOUND) end
+      if opts.min == 0 then record(lane, depth, frame, UNWOUND) end
     elseif elapsed() >= opts.min then
-      record(tid(), depth, frame, nsecs() - frame.start)
+      record(lane, depth, frame, nsecs() - frame.start)
     end
-    frames[tid() << 32 | depth] = nil
+    frames[key] = nil
     depth = depth - 1
-    if is_this_call then break end
+    if is_this_call then
+      start = frame.start
+      break
+    end
   end
-  depths[tid()] = depth > 0 and depth or nil
+  depths[lane] = depth > 0 and depth or nil
+  if opts.args and start and depth < opts.depth then
+    describe_return(tuple(lane, start, func()), elapsed() >= opts.min)
+  end
 end)
 
--- Every call, by thread and then by time, with the depth that the calls around it give it.
-local function all_calls()
-  for key, frame in pairs(frames) do record(key >> 32, key & 0xffffffff, frame, UNFINISHED) end
-  local list, open = {}, {}
-  for i, row in ipairs(calls:take()) do
-    list[i] = { tid = row.keys[1], start_ns = row.keys[2], name = row.keys[3], duration_ns = row.value }
+local function is_same_lane(a, b)
+  return a.goroutine == b.goroutine and a.pid == b.pid and (a.goroutine or a.tid == b.tid)
+end
+
+-- Threads come first, and then each process's goroutines.
+local function is_before(a, b)
+  if is_same_lane(a, b) then return a.start_ns < b.start_ns end
+  if a.pid ~= b.pid then return (a.pid or 0) < (b.pid or 0) end
+  return (a.goroutine or a.tid) < (b.goroutine or b.tid)
+end
+
+local function call_in(row)
+  local lane, start, name, thread = table.unpack(row.keys)
+  local call = { tid = thread, start_ns = start, name = name, duration_ns = row.value }
+  if lane < 0 then call.goroutine, call.pid = -lane >> PID_BITS, -lane & (1 << PID_BITS) - 1 end
+  if opts.args then
+    local key = tuple(lane, start, name)
+    call.args, call.result = arguments[key] or "?", results[key]
   end
-  table.sort(list, function(a, b) return a.tid < b.tid or a.tid == b.tid and a.start_ns < b.start_ns end)
+  return call
+end
+
+-- Every call, by lane and then by time, with the depth that the calls around it give it.
+local function all_calls()
+  for key, frame in pairs(frames) do record(key[1], key[2], frame, UNFINISHED) end
+  local list, open = {}, {}
+  for i, row in ipairs(calls:take()) do list[i] = call_in(row) end
+  table.sort(list, is_before)
   local function encloses(outer, call)
-    return outer.tid == call.tid
+    return is_same_lane(outer, call)
       and (outer.duration_ns == UNFINISHED or outer.start_ns + outer.duration_ns > call.start_ns)
   end
   for _, call in ipairs(list) do
@@ -85,36 +144,43 @@ local function print_graph(list)
     local time = opts.time and ("%15s "):format(time_ns and columns.time_of_day(time_ns) or "") or ""
     printf("%s%10s  %s%s\n", time, duration, ("  "):rep(call.depth - 1), printable(text))
   end
+  local function result(call) return call.result and " = " .. call.result or "" end
   for i, call in ipairs(list) do
-    if i == 1 or list[i - 1].tid ~= call.tid then
-      printf("thread %d (%s)\n", call.tid, printable((threads[call.tid] or {}).comm or "?"))
+    if i == 1 or not is_same_lane(list[i - 1], call) then
+      local name = printable((threads[call.tid] or {}).comm or "?")
+      printf("%s %d (%s)\n", call.goroutine and "goroutine" or "thread", call.goroutine or call.tid, name)
     end
     local next_depth = list[i + 1] and list[i + 1].depth or 1
     local has_callees = next_depth > call.depth
-    line(call, not has_callees, call.name .. (has_callees and "() {" or "();"), call.time_ns)
+    local text = ("%s(%s)%s"):format(call.name, call.args or "", has_callees and " {" or result(call) .. ";")
+    line(call, not has_callees, text, call.time_ns)
     if has_callees then open[#open + 1] = call end
     while #open >= next_depth do
       local outer = table.remove(open)
       local ended = outer.time_ns and outer.duration_ns and outer.time_ns + outer.duration_ns
-      line(outer, true, "} /* " .. outer.name .. " */", ended)
+      line(outer, true, "}" .. result(outer) .. " /* " .. outer.name .. " */", ended)
     end
   end
 end
 
 local function chrome_trace(list)
-  local events, last = {}, 0
+  local events, tracks, last = {}, {}, 0
   for _, call in ipairs(list) do last = math.max(last, call.start_ns + (call.duration_ns or 0)) end
   for i, call in ipairs(list) do
     local has_callees = list[i + 1] and list[i + 1].depth > call.depth
     local duration = call.duration_ns or has_callees and last - call.start_ns or 0
-    local process = (threads[call.tid] or {}).pid or call.tid
-    events[i] = { ph = "X", name = call.name, pid = process, tid = call.tid }
+    local process = call.pid or (threads[call.tid] or {}).pid or call.tid
+    -- A goroutine's track has a number that no thread can have.
+    local track = call.goroutine and (1 << PID_BITS) + call.goroutine or call.tid
+    if i == 1 or not is_same_lane(list[i - 1], call) then
+      local name = call.goroutine and "goroutine " .. call.goroutine or (threads[call.tid] or {}).comm
+      tracks[#tracks + 1] = { ph = "M", name = "thread_name", pid = process, tid = track, args = { name = name } }
+    end
+    events[i] = { ph = "X", name = call.name, pid = process, tid = track }
+    if opts.args then events[i].args = { args = call.args, result = call.result } end
     events[i].ts, events[i].dur = call.start_ns / 1000, duration / 1000
   end
-  for id, thread in pairs(threads) do
-    events[#events + 1] = { ph = "M", name = "thread_name", pid = thread.pid, tid = id, args = { name = thread.comm } }
-  end
-  return { traceEvents = events }
+  return { traceEvents = table.move(tracks, 1, #tracks, #events + 1, events) }
 end
 
 on_end(function()

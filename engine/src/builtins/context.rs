@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use mlua::{IntoLuaMulti, Lua, MultiValue};
-use tracelua_probes::abi::RuntimeCall;
+use tracelua_probes::abi::{CAPTURED_GOROUTINE, CaptureKind, RuntimeCall};
 use tracelua_probes::code::{Condition, Operand};
 
 use super::{Builtin, Call, Compile};
@@ -46,6 +46,14 @@ pub(crate) const BUILTINS: &[Builtin<Host>] = &[
             cg.bounded(id, 0, u32::MAX.into());
             Ok(vec![cg.thread_id(id)])
         },
+    ),
+    builtin(
+        ("goroutine", "fun(): integer?"),
+        "The id of the goroutine that the event's thread runs, as Go's tracebacks show it. C code \
+         that a goroutine has called counts as part of it. It is `nil` outside Go, and in a thread \
+         that is between goroutines.",
+        goroutine,
+        compile_goroutine,
     ),
     builtin(
         ("ppid", "fun(): integer"),
@@ -138,6 +146,30 @@ fn comm(host: &Rc<Host>, lua: &Lua, _: MultiValue) -> mlua::Result<MultiValue> {
     let padded = event(host, "comm")?.header.comm;
     let name = padded.split(|&byte| byte == 0).next().unwrap_or_default();
     lua.create_string(name)?.into_lua_multi(lua)
+}
+
+fn goroutine(host: &Rc<Host>, lua: &Lua, _: MultiValue) -> mlua::Result<MultiValue> {
+    let event = event(host, "goroutine")?;
+    let Some(capture) = event.find(CaptureKind::Value, CAPTURED_GOROUTINE, 0) else {
+        let why = "goroutine: the id was not captured; call it directly from the action";
+        return Err(crate::captured::missing(host, lua, why));
+    };
+    Some(capture.word() as i64)
+        .filter(|&id| id != 0)
+        .into_lua_multi(lua)
+}
+
+fn compile_goroutine(_: &Rc<Host>, cg: &mut Codegen, _: &[Value]) -> Compiled<Vec<Value>> {
+    cg.explain_capture("the goroutine's id");
+    let id = cg.call(RuntimeCall::Goroutine);
+    let id_or_nil = cg.select(Operand::Slot(id), &[vec![0], Vec::new()], &mut |_, case| {
+        Ok(if case == 0 {
+            Value::NIL
+        } else {
+            Value::Integer(id)
+        })
+    })?;
+    Ok(vec![id_or_nil])
 }
 
 fn elapsed(host: &Rc<Host>, lua: &Lua, _: MultiValue) -> mlua::Result<MultiValue> {

@@ -151,9 +151,11 @@ pub(crate) const BUILTINS: &[Builtin<StackState>] = &[
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Side {
+pub(super) enum Side {
     User,
     Kernel,
+    /// The user stacks of `threads()`.
+    Threads,
 }
 
 impl Side {
@@ -161,13 +163,14 @@ impl Side {
         match self {
             Self::User => "ustack",
             Self::Kernel => "kstack",
+            Self::Threads => "threads",
         }
     }
 
     /// The request as captures have it. The kernel walks its own stack in one way only.
     fn code(self, request: Request) -> u64 {
         match self {
-            Self::User => request.code().into(),
+            Self::User | Self::Threads => request.code().into(),
             Self::Kernel => MODE_KERNEL,
         }
     }
@@ -176,7 +179,7 @@ impl Side {
         Error::script(format!("{}: {why}", self.name()))
     }
 
-    fn request(self, options: &mlua::Value) -> Result<Request> {
+    pub(super) fn request(self, options: &mlua::Value) -> Result<Request> {
         let mut request = Request::default();
         match options {
             mlua::Value::Nil => {}
@@ -186,10 +189,10 @@ impl Side {
                     match shown(&key).as_str() {
                         "mode" => request.mode = self.mode(&value)?,
                         "limit" => request.limit = self.limit(&value)?,
-                        "only" if self == Self::User => request.only = Some(self.kind(&value)?),
+                        "only" if self != Self::Kernel => request.only = Some(self.kind(&value)?),
                         key => {
                             let known = match self {
-                                Self::User => "mode, limit or only",
+                                Self::User | Self::Threads => "mode, limit or only",
                                 Self::Kernel => "mode or limit",
                             };
                             return Err(self.refuse(format!("unknown option '{key}'; use {known}")));
@@ -302,7 +305,7 @@ impl Side {
         );
         cg.use_stacks();
         match self {
-            Self::User => {
+            Self::User | Self::Threads => {
                 cg.explain_capture("the user stack");
                 cg.call(RuntimeCall::Ustack(code, limit))
             }

@@ -35,7 +35,13 @@ impl Finisher {
         }
     }
 
-    pub fn finish(&mut self, mut job: Job) {
+    pub fn finish(&mut self, job: Job) {
+        let id = job.snapshot.id;
+        let trace = Trace::User(self.trace(job));
+        lock(&self.shared.traces).insert(id, trace);
+    }
+
+    pub fn trace(&mut self, mut job: Job) -> UserTrace {
         let shared = &*self.shared.clone();
         shared.prepare(job.snapshot.pid, &job.languages);
         let mut walk = self.walk(&job);
@@ -80,13 +86,12 @@ impl Finisher {
             );
         }
         let all = weave::merge(&job.python.all, frames.into_iter());
-        let trace = UserTrace {
+        UserTrace {
             inner: None,
             words: Words { all, ..job.python },
             ending: walk.ending,
             request: request_of(&job.snapshot),
-        };
-        lock(&shared.traces).insert(job.snapshot.id, Trace::User(trace));
+        }
     }
 
     fn walk(&mut self, job: &Job) -> Walk {

@@ -1,9 +1,12 @@
 //! Puts stacks together from pieces, of which the kernel sends only those that have changed.
 
+use std::cell::RefCell;
 use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
 use tracelua_probes::abi::{PIECE_SIZE, REMEMBERED_PIECES};
+
+use crate::live_memory::LiveMemory;
 
 /// `None` if the memory could not be read.
 type Piece = Option<Arc<[u8; PIECE_SIZE]>>;
@@ -25,6 +28,8 @@ pub(super) struct StackCopy {
     ranges: Vec<(u64, Vec<Piece>)>,
     /// About how much memory it adds to the earlier ones'.
     pub bytes: usize,
+    /// In place of the ranges, for a thread that is at rest.
+    live: Option<RefCell<LiveMemory>>,
 }
 
 fn slot(address: u64) -> usize {
@@ -84,12 +89,31 @@ impl Pieces {
             .map(|(_, pieces)| size_of_val(&pieces[..]))
             .sum();
         let bytes = std::mem::take(&mut self.fresh) + lists;
-        StackCopy { ranges, bytes }
+        StackCopy {
+            ranges,
+            bytes,
+            live: None,
+        }
     }
 }
 
 impl StackCopy {
+    /// Copies each page when the walk comes to it.
+    pub fn on_demand(memory: LiveMemory) -> Self {
+        Self {
+            ranges: Vec::new(),
+            bytes: 0,
+            live: Some(memory.into()),
+        }
+    }
+
     pub fn word(&self, address: u64) -> Option<u64> {
+        if let Some(memory) = &self.live {
+            return memory
+                .borrow_mut()
+                .member(address, 0)
+                .filter(|_| address.is_multiple_of(8));
+        }
         for (start, pieces) in &self.ranges {
             let offset = address.wrapping_sub(*start) as usize;
             if let Some(Some(piece)) = pieces.get(offset / PIECE_SIZE)

@@ -40,6 +40,8 @@ pub enum StackReason {
     CorruptRuntime,
     /// The process has a version of Python or Java that is not supported.
     UnsupportedRuntime,
+    /// `threads()` could neither read the thread at rest nor sample it.
+    RestlessThread,
 }
 
 impl StackReason {
@@ -64,6 +66,7 @@ impl StackReason {
             WalkEnd::RuntimeUnreadable => Self::UnreadableRuntime,
             WalkEnd::RuntimeCorrupt => Self::CorruptRuntime,
             WalkEnd::RuntimeUnknown => Self::UnsupportedRuntime,
+            WalkEnd::Restless => Self::RestlessThread,
         })
     }
 }

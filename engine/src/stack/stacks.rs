@@ -1,12 +1,13 @@
 //! One tracer's stacks, as the Lua thread uses them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use tracelua_probes::Scope;
 use tracelua_probes::abi::{FixedCounter, LOST_STACK, PROVISIONAL_STACK};
+use tracelua_probes::tasks::Inspector;
 
 use super::collection::Schedule;
 use super::collector::{Collector, Shared};
@@ -36,7 +37,7 @@ type GuestSample = Rc<dyn Fn(Mode, Limit) -> Stack>;
 pub(crate) struct Stacks {
     pub(super) binaries: Arc<Binaries>,
     notices: Notices,
-    runtime: Rc<LazyRuntime>,
+    pub(super) runtime: Rc<LazyRuntime>,
     pub(super) target_pid: Option<u32>,
     pub(super) shared: Arc<Shared>,
     pub(super) collector: RefCell<Option<Collector>>,
@@ -51,6 +52,7 @@ pub(crate) struct Stacks {
     forgotten: Cell<u64>,
     overflows: Cell<u64>,
     guest_sample: RefCell<Option<GuestSample>>,
+    pub(super) inspector: OnceCell<Inspector>,
 }
 
 impl Stacks {
@@ -73,6 +75,7 @@ impl Stacks {
             forgotten: Cell::new(0),
             overflows: Cell::new(0),
             guest_sample: RefCell::default(),
+            inspector: OnceCell::new(),
             binaries,
             notices,
             runtime,
@@ -269,7 +272,7 @@ impl Stacks {
             .max(self.shared.with_feed(|feed| feed.overflows()))
     }
 
-    fn flush(&self) {
+    pub(super) fn flush(&self) {
         self.collector.borrow().as_ref().map(Collector::flush);
     }
 
@@ -283,7 +286,7 @@ impl Stacks {
         Some(stack.into_iter().flat_map(|it| it.frames).collect())
     }
 
-    fn user_stack(&self, trace: &UserTrace) -> Option<Stack> {
+    pub(super) fn user_stack(&self, trace: &UserTrace) -> Option<Stack> {
         let (words, request) = (lock(&self.shared.traces).words(trace)?, trace.request);
         let (mut namer, mut codes) = (self.namer.borrow_mut(), words.codes.iter());
         let physical = namer.stack(&Vec::from_iter(words.physical()), |it| self.module(it))?;

@@ -265,8 +265,7 @@ TL_INLINE u32 tl_user_registers(struct scratch *s, struct task_struct___stacks *
 	if (s->origin == ORIGIN_UPROBE || s->origin == ORIGIN_USER_TRAMPOLINE) {
 		__builtin_memcpy(regs, s->regs, REGISTER_COUNT * 8);
 	} else {
-		bpf_probe_read_kernel(regs, REGISTER_COUNT * 8,
-				      (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+		bpf_probe_read_kernel(regs, REGISTER_COUNT * 8, (void *)bpf_task_pt_regs((void *)task));
 		/* The kernel steps a probed instruction in a page of its own. */
 		if (regs[REG_IP] && regs[REG_IP] == task->utask->xol_vaddr)
 			regs[REG_IP] = task->utask->vaddr;
@@ -294,7 +293,7 @@ TL_INLINE u64 tl_walk_user_stack(struct scratch *s, u64 request, u64 limit)
 	u->snapshot.has_returned = s->origin == ORIGIN_USER_TRAMPOLINE;
 	u->snapshot.trampoline = u->snapshot.hijack_count = 0;
 	if (task->utask->return_instances)
-		tl_note_hijacks(s);
+		tl_note_hijacks(s, bpf_get_current_task());
 	u->ip = u->snapshot.regs[REG_IP];
 	u->sp = u->snapshot.regs[REG_SP];
 	u->fp = u->snapshot.regs[REG_FP];

@@ -2,7 +2,8 @@
 /*
  * Follows Go between a goroutine's stack and its thread's. A first snapshot must hold both before
  * anything is known of the program, so the runtime's structures are recognised by their pointers.
- * tracelua-binary's unwind/crossing.rs crosses just as this does.
+ * tracelua-binary's unwind/crossing.rs crosses just as this does, and the engine's
+ * stack/goroutine.rs searches as it does.
  */
 #pragma once
 
@@ -12,6 +13,10 @@
 #define MOST_GO_CANDIDATES 24
 /* `m.curg` is the 24th or 25th word, according to the release. */
 #define FIRST_CURG_WORD 16
+TL_SHARE(u64, THREAD_WORDS);
+TL_SHARE(usize, FIRST_CURG_WORD);
+TL_SHARE(usize, WORD_OF_GOROUTINE);
+TL_SHARE(u32, TLS_IS_BELOW);
 
 TL_INLINE bool tl_may_be_pointer(u64 word)
 {
@@ -71,7 +76,7 @@ static long tl_try_running_goroutine(u32 index, struct scratch **s)
 	barrier_var(slot);
 	g = u->m[slot % GO_M_WORDS];
 	if (!tl_may_be_pointer(g) || g == u->m[0] || !tl_read_g(u, g) || u->g.m != u->go_thread ||
-	    u->g.self != g)
+	    u->g.own_address != g)
 		return 0;
 	goroutine->address = g;
 	goroutine->low = u->g.low;

@@ -94,10 +94,10 @@ static long tl_note_hijack(u32 index, struct scratch **scratch)
 	return 0;
 }
 
-/* Lists the return addresses that return probes, anybody's, have replaced in this thread. */
-TL_API u64 tl_note_hijacks(struct scratch *s)
+/* Lists the return addresses that return probes, anybody's, have replaced in a thread. */
+TL_API u64 tl_note_hijacks(struct scratch *s, u64 thread)
 {
-	struct task_struct___stacks *task = (void *)bpf_get_current_task();
+	struct task_struct___stacks *task = (void *)thread;
 	struct scratch *scratch;
 
 	if (!s)

@@ -28,6 +28,7 @@ enum ending {
 	ENDING_RUNTIME_UNREADABLE,
 	ENDING_RUNTIME_CORRUPT,
 	ENDING_RUNTIME_UNKNOWN,
+	ENDING_RESTLESS,
 	/* These never leave the kernel. */
 	ENDING_NOT_YET = 64,
 	ENDING_NEEDS_SNAPSHOT,
@@ -70,6 +71,8 @@ TL_SHARE(u64, PROVISIONAL_STACK);
 #define SNAPSHOT_CODE 128
 #define MAX_HIJACKS 64
 #define GO_M_WORDS 32
+TL_SHARE(usize, MAX_HIJACKS);
+TL_SHARE(usize, GO_M_WORDS);
 TL_SHARE(usize, SEGMENT_FRAMES);
 TL_SHARE(usize, PIECE_SIZE);
 TL_SHARE(usize, REMEMBERED_PIECES);
@@ -122,8 +125,9 @@ TL_SHARE_STRUCT(goroutine, Goroutine);
 /* The start of Go's `g`, which the compiler and the linker count on too. */
 struct go_g {
 	u64 low, high, unused[4], m;
-	u64 sp, ip, self; /* `sched` */
+	u64 sp, ip, own_address; /* `sched` */
 };
+TL_SHARE_STRUCT(go_g, GoG);
 
 /* The start of libgcc's `stack_segment`. */
 struct split_segment {

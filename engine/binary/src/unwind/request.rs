@@ -75,10 +75,11 @@ pub enum WalkEnd {
     RuntimeUnreadable = abi::ENDING_RUNTIME_UNREADABLE as isize,
     RuntimeCorrupt = abi::ENDING_RUNTIME_CORRUPT as isize,
     RuntimeUnknown = abi::ENDING_RUNTIME_UNKNOWN as isize,
+    Restless = abi::ENDING_RESTLESS as isize,
 }
 
 impl WalkEnd {
-    const ALL: [Self; 19] = [
+    const ALL: [Self; 20] = [
         Self::Complete,
         Self::Limit,
         Self::NoTables,
@@ -98,6 +99,7 @@ impl WalkEnd {
         Self::RuntimeUnreadable,
         Self::RuntimeCorrupt,
         Self::RuntimeUnknown,
+        Self::Restless,
     ];
 
     pub fn from_code(code: u32) -> Self {
@@ -126,6 +128,7 @@ impl WalkEnd {
             Self::RuntimeUnreadable => "its Python or Java frames could not all be read",
             Self::RuntimeCorrupt => "its Python frames are corrupt",
             Self::RuntimeUnknown => "this version of Python or Java is not supported",
+            Self::Restless => "the thread kept running, and could not be sampled",
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Code objects, put together from the kernel's records.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -9,7 +9,9 @@ use tracelua_probes::abi::{self, PYTHON_PARTS, PythonCode, PythonLayout, PythonT
 use super::lines::line_at;
 use crate::binary::Binary;
 use crate::language::{FrameKind, FrameNames, SourceFrame};
+use crate::live_memory::LiveMemory;
 
+const TEXT_IS_COMPACT: u32 = 8;
 const TEXT_IS_ASCII: u32 = 16;
 
 pub(crate) struct Code {
@@ -22,6 +24,35 @@ pub(crate) struct Code {
 }
 
 impl Code {
+    /// The object at an address. Its id comes from its contents.
+    pub(super) fn read(
+        memory: &mut LiveMemory,
+        layout: &PythonLayout,
+        address: u64,
+    ) -> Option<Self> {
+        let mut text = |part: usize| {
+            let object = memory.pointer(address, layout.code_texts[part].into())?;
+            Text::in_process(memory, layout, object, part)
+        };
+        let (name, file) = (
+            text(abi::PART_NAME)?.decode(),
+            text(abi::PART_FILE)?.decode(),
+        );
+        let lines: Box<[u8]> = text(abi::PART_LINES)?.bytes.into();
+        let first_line = memory.member(address, layout.code_first_line.into())?;
+        let mut hasher = DefaultHasher::new();
+        (&name, &file, &lines, first_line, layout.minor).hash(&mut hasher);
+        Some(Self {
+            // This leaves room for a position, and for the bits that mark Python's words.
+            id: hasher.finish() >> 3,
+            name,
+            file,
+            minor: layout.minor,
+            first_line,
+            lines,
+        })
+    }
+
     pub fn bytes(&self) -> u64 {
         (size_of::<Self>() + self.name.len() + self.file.len() + self.lines.len()) as u64
     }
@@ -102,6 +133,34 @@ impl CodeReader {
 }
 
 impl Text {
+    fn in_process(
+        memory: &mut LiveMemory,
+        layout: &PythonLayout,
+        object: u64,
+        part: usize,
+    ) -> Option<Self> {
+        let body = u64::from(layout.object_type) + 24;
+        let length: u64 = memory.member(object, body - 16)?;
+        if part == abi::PART_LINES {
+            let bytes = memory.bytes(object + body, length.min(abi::MAX_PYTHON_LINES))?;
+            return Some(Self { width: 1, bytes });
+        }
+        let state = memory.member::<u32>(object, body)? >> (layout.text_kind_bit & 31);
+        let (width, after) = (state as u16 & 7, u64::from(layout.text_compact_size));
+        let start = match (state & TEXT_IS_COMPACT, state & TEXT_IS_ASCII) {
+            // That of a subclass of `str` lies elsewhere.
+            (0, _) => memory.pointer(object, after)?,
+            (_, 0) => object + after,
+            _ => object + u64::from(layout.text_ascii_size),
+        };
+        let size = length.checked_mul(width.into())?;
+        if size > abi::MAX_PYTHON_NAME || !matches!(width, 1 | 2 | 4) {
+            return None;
+        }
+        let bytes = memory.bytes(start, size)?;
+        Some(Self { width, bytes })
+    }
+
     /// An object that the interpreter was built with. Its contents follow its header.
     fn in_file(binary: &Binary, layout: &PythonLayout, address: u64, part: usize) -> Option<Self> {
         let after = |offset: u16| address.checked_add(offset.into());

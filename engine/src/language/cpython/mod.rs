@@ -1,9 +1,10 @@
-//! CPython. The kernel walks its frames and sends their code objects, so no process is read here.
+//! CPython. At a hit, the kernel walks its frames and sends their code objects.
 
 mod code;
 mod eval_loop;
 mod layout;
 mod lines;
+mod outside;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -11,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 use tracelua_probes::abi;
 
 pub(crate) use code::{Code, CodeReader};
+pub(crate) use outside::{Step, ThreadStates};
 
 use self::layout::Version;
 use super::{Evidence, FrameKind, Instance, Loaded, RuntimeFile};

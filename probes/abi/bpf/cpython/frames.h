@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: (MIT OR Apache-2.0) OR GPL-2.0-only */
-/* Walks a thread's Python frames, an activation at a time. */
+/*
+ * Walks a thread's Python frames, an activation at a time. The engine's language/cpython/outside.rs
+ * must come to the same words for a thread that is off its CPU.
+ */
 #pragma once
 
 #include "codes.h"
@@ -13,6 +16,10 @@ TL_SHARE(u64, MAX_BYTECODE);
 #define POINTER_TAG 3
 #define OWNED_BY_GENERATOR 1
 #define OWNED_BY_C_STACK 3
+TL_SHARE(u32, MAX_PYTHON_STEPS);
+TL_SHARE(u64, POINTER_TAG);
+TL_SHARE(u8, OWNED_BY_GENERATOR);
+TL_SHARE(u8, OWNED_BY_C_STACK);
 
 /* From 3.11 on, a frame's callers mostly lie just below it. Returns its offset in the window, or -1. */
 TL_INLINE u64 tl_read_python_frame(struct python_state *p, struct python_layout *layout)

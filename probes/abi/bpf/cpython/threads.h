@@ -8,6 +8,10 @@
 #define FIRST_MINOR_WITHOUT_CFRAMES 13
 /* Its chains end at a frame in the thread's state, whose address follows that of the current one. */
 #define FIRST_MINOR_WITH_BASE_FRAME 15
+TL_SHARE(usize, MAX_PYTHON_THREADS);
+TL_SHARE(u16, FIRST_MARKED_MINOR);
+TL_SHARE(u16, FIRST_MINOR_WITHOUT_CFRAMES);
+TL_SHARE(u16, FIRST_MINOR_WITH_BASE_FRAME);
 
 /* Words of a thread's state. */
 #define THREAD_NEXT 1
