@@ -39,7 +39,7 @@ local function print_group(group)
     count > MOST_NAMED and (" and %d more"):format(count - MOST_NAMED) or "")
   for _, side in ipairs{ "kstack", "ustack" } do
     local stack = group[side]
-    if stack and (#stack > 0 or not stack.complete) then printf("%s", tostring(stack)) end
+    if stack and (#stack > 0 or not stack.complete) then printf("%s\n", tostring(stack)) end
   end
   print()
 end
@@ -49,6 +49,7 @@ local has_shown = false
 -- Returns whether there were any.
 local function show_threads()
   local groups = grouped(threads{ only = opts.only, limit = opts.limit })
+  if opts.interval and #groups > 0 and output_format() == "text" then print(os.date("%H:%M:%S")) end
   for _, group in ipairs(groups) do
     if output_format() == "text" then print_group(group) else print(group) end
   end
@@ -58,8 +59,9 @@ end
 
 local function show_after(nanoseconds)
   interval(nanoseconds / 1e9, function()
-    show_threads()
-    exit()
+    local has_worked, problem = pcall(show_threads)
+    if not has_worked then warn(tostring(problem)) end
+    if has_worked then exit() else exit(1) end
   end)
 end
 

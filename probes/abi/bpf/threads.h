@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include "goroutine.h"
+
 TL_HELPER(127, long, bpf_seq_write, void *file, const void *data, u32 size);
 TL_HELPER(141, long, bpf_get_task_stack, void *task, void *to, u32 size, u64 flags);
 
@@ -72,7 +74,7 @@ int tl_look_at_thread(u64 *ctx)
 	struct scratch *s;
 	struct snapshot *snapshot;
 	void *file = *(void **)ctx[0];
-	long size;
+	u64 size;
 
 	if (!task)
 		return 0;
@@ -98,7 +100,8 @@ int tl_look_at_thread(u64 *ctx)
 	bpf_seq_write(file, &facts, sizeof(facts));
 	bpf_seq_write(file, snapshot, sizeof(*snapshot));
 	size = bpf_get_task_stack(task, s->unwind.definition.frames, SEGMENT_FRAMES * 8, 0);
-	if (size > 0 && size <= SEGMENT_FRAMES * 8)
+	barrier_var(size);
+	if (size <= SEGMENT_FRAMES * 8)
 		bpf_seq_write(file, s->unwind.definition.frames, size);
 	tl_release(s);
 	return 0;
@@ -124,39 +127,4 @@ int tl_catch_thread(void *ctx)
 	__sync_lock_test_and_set(&facts->is_filled, 1);
 	tl_release(s);
 	return 0;
-}
-
-#define CAPTURED_GOROUTINE 0x676f6964
-TL_SHARE(u64, CAPTURED_GOROUTINE);
-
-/*
- * A `g` has its status just before its id, at this word or the next, according to the release. If
- * it is at the next, this one is a pointer or nil. So a stripped program needs no version either.
- */
-#define FIRST_STATUS_WORD 18
-
-TL_INLINE bool tl_is_go_status(u64 word)
-{
-	return word && word < 0x2000;
-}
-
-/* The id of the goroutine that this thread runs or works for, or 0. */
-TL_API u64 tl_goroutine(struct scratch *s)
-{
-	struct unwind_state *u;
-	u64 id = 0, *words;
-
-	if (!s)
-		return 0;
-	u = &s->unwind;
-	words = u->m;
-	if (tl_user_registers(s, tl_walked_task()) == ENDING_NOT_YET) {
-		u->has_sought_goroutine = 0;
-		tl_find_goroutine(s);
-		if (u->snapshot.goroutine.address &&
-		    !bpf_probe_read_user(words, 24, (u64 *)u->snapshot.goroutine.address + FIRST_STATUS_WORD))
-			id = tl_is_go_status(words[0]) ? words[1] : tl_is_go_status(words[1]) ? words[2] : 0;
-	}
-	tl_capture_word(s, CAPTURE_VALUE, CAPTURED_GOROUTINE, 0, id);
-	return id;
 }
