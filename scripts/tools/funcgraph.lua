@@ -23,7 +23,7 @@ for _, path in ipairs(paths) do check_save(path) end
 local UNFINISHED, UNWOUND = -1, -2
 local PID_BITS = 22
 local CLOCK_OFFSET = walltime() - nsecs()
-local depths, frames, threads = map(), map(), map()
+local depths, frames, owners = map(), map(), map()
 local calls = sum{ title = "--max-calls", quiet = true, max_keys = opts.max_calls }
 -- For `--args`, by lane, start and name.
 local arguments, results, described = {}, {}, 0
@@ -62,7 +62,7 @@ local entries = uprobe(opts.functions, { inlined = false }, function()
   local depth = (depths[lane] or 0) + 1
   depths[lane] = depth
   frames[tuple(lane, depth)] = { name = func(), start = nsecs(), tid = tid() }
-  if depth == 1 then threads[tid()] = { pid = pid(), comm = comm() } end
+  if depth == 1 then owners[tid()] = { pid = pid(), comm = comm() } end
   if opts.args and depth <= opts.depth then describe_entry(tuple(lane, nsecs(), func())) end
 end)
 
@@ -147,7 +147,7 @@ local function print_graph(list)
   local function result(call) return call.result and " = " .. call.result or "" end
   for i, call in ipairs(list) do
     if i == 1 or not is_same_lane(list[i - 1], call) then
-      local name = printable((threads[call.tid] or {}).comm or "?")
+      local name = printable((owners[call.tid] or {}).comm or "?")
       printf("%s %d (%s)\n", call.goroutine and "goroutine" or "thread", call.goroutine or call.tid, name)
     end
     local next_depth = list[i + 1] and list[i + 1].depth or 1
@@ -169,11 +169,11 @@ local function chrome_trace(list)
   for i, call in ipairs(list) do
     local has_callees = list[i + 1] and list[i + 1].depth > call.depth
     local duration = call.duration_ns or has_callees and last - call.start_ns or 0
-    local process = call.pid or (threads[call.tid] or {}).pid or call.tid
+    local process = call.pid or (owners[call.tid] or {}).pid or call.tid
     -- A goroutine's track has a number that no thread can have.
     local track = call.goroutine and (1 << PID_BITS) + call.goroutine or call.tid
     if i == 1 or not is_same_lane(list[i - 1], call) then
-      local name = call.goroutine and "goroutine " .. call.goroutine or (threads[call.tid] or {}).comm
+      local name = call.goroutine and "goroutine " .. call.goroutine or (owners[call.tid] or {}).comm
       tracks[#tracks + 1] = { ph = "M", name = "thread_name", pid = process, tid = track, args = { name = name } }
     end
     events[i] = { ph = "X", name = call.name, pid = process, tid = track }

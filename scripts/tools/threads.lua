@@ -12,6 +12,7 @@ local opts = options.parse{
 }
 if not target() then options.fail("give a target, with -p PID or -- COMMAND") end
 if opts.after and opts.interval then options.fail("choose one of --after and --interval") end
+if opts.limit > 100000 then options.fail("--limit can be at most 100000") end
 
 local MOST_NAMED = 8
 
@@ -30,6 +31,13 @@ local function grouped(list)
   return groups
 end
 
+local function print_stack(stack)
+  local text = tostring(stack)
+  printf("%s\n", text)
+  -- A stack's text leaves out a cut that its script asked for.
+  if stack.reason and not text:find(stack.reason, 1, true) then printf("    [incomplete: %s]\n", stack.reason) end
+end
+
 local function print_group(group)
   local count, names = #group.threads, {}
   for i = 1, math.min(count, MOST_NAMED) do
@@ -39,7 +47,7 @@ local function print_group(group)
     count > MOST_NAMED and (" and %d more"):format(count - MOST_NAMED) or "")
   for _, side in ipairs{ "kstack", "ustack" } do
     local stack = group[side]
-    if stack and (#stack > 0 or not stack.complete) then printf("%s\n", tostring(stack)) end
+    if stack and (#stack > 0 or not stack.complete) then print_stack(stack) end
   end
   print()
 end
