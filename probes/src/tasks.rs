@@ -1,12 +1,8 @@
 //! The processes and threads that `/proc` lists, and the fields of their `stat` files.
 
-mod inspector;
-
 use std::collections::HashMap;
 use std::fs;
 use std::str::FromStr;
-
-pub use inspector::{Inspector, Look, Trap};
 
 const PARENT: usize = 4;
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use tracelua_probes::Scope;
 use tracelua_probes::abi::{FixedCounter, LOST_STACK, PROVISIONAL_STACK};
-use tracelua_probes::tasks::Inspector;
+use tracelua_probes::inspector::Inspector;
 
 use super::collection::Schedule;
 use super::collector::{Collector, Shared};

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use tracelua_probes::abi::{self, PythonNote, StackSnapshot, ThreadFacts};
-use tracelua_probes::tasks::{self, Inspector, Look};
-use tracelua_probes::{Scope, mappings};
+use tracelua_probes::inspector::{Inspector, Look};
+use tracelua_probes::{Scope, mappings, tasks};
 
 use super::backlog::Job;
 use super::finisher::Finisher;

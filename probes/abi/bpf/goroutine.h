@@ -38,7 +38,10 @@ TL_API u64 tl_hash_thread_variables(struct scratch *s, u64 size)
 {
 	u64 pointer = THREAD_POINTER(tl_walked_task()), hash = tl_stack_mix(tl_code_owner(), pointer);
 
-	if (!s || !size || size > THREAD_WORDS * 8 ||
+	if (!s || !size)
+		return 0;
+	barrier_var(size);
+	if (size > THREAD_WORDS * 8 ||
 	    bpf_probe_read_user(s->unwind.window, size, (void *)(TLS_IS_BELOW ? pointer - size : pointer)))
 		return 0;
 #pragma nounroll
