@@ -28,6 +28,7 @@ pub mod stray_traps;
 mod sys;
 mod target;
 pub mod tasks;
+pub mod thread_inspector;
 pub mod tracefs;
 mod wait;
 mod watch;
