@@ -7,6 +7,7 @@ local opts = options.parse{
   { "-a --access", help = "reads count too" },
   { "--size BYTES", type = "integer", min = 1, help = "watch 1, 2, 4 or 8 bytes from the start of the place" },
   { "--each", help = "print each access with its value and stack, instead of counting" },
+  columns.TIME,
   report.ONLY,
   report.OPTIONS,
   examples = { "settings.level -- ./app", "libc:environ --each -p 1234", "0x55d0c0de92a0 --size 4 -p 1234" },
@@ -14,6 +15,7 @@ local opts = options.parse{
 if opts.each and (opts.top or opts.interval or opts.save and #opts.save > 0) then
   options.fail("--each prints as it goes, so --top, --save and --interval do not apply")
 end
+if opts.time and not opts.each then options.fail("--time is for --each") end
 
 local place = opts.place:match("^0x%x+$") and tonumber(opts.place) or opts.place
 local how = { size = opts.size, on = opts.access and "access" or "write" }
