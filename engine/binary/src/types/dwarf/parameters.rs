@@ -128,6 +128,17 @@ impl DebugInfo {
         let is_windows = convention == Some(WINDOWS_CONVENTION);
         let is_normal = convention.is_none_or(|it| it == gimli::DW_CC_normal.0.into());
 
+        // Rust leaves out a closure's first parameter if it describes what that has captured.
+        let name = chain.iter().find_map(|it| it.text(gimli::DW_AT_name));
+        let is_environment = |formal: &Formal| {
+            let ty = formal.chain.iter().find_map(Die::stripped_type);
+            let name = ty.and_then(|it| it.text(gimli::DW_AT_name));
+            name.is_some_and(|it| it.contains("_env#"))
+        };
+        let hides_one = language == Some(gimli::DW_LANG_Rust)
+            && name.is_some_and(|it| it.starts_with('{'))
+            && !parameters.first().is_some_and(is_environment);
+
         let types = Arc::new(Types::new(self.clone(), Some(address)));
         let declare = |formal: &Formal| {
             let name = formal
@@ -156,7 +167,7 @@ impl DebugInfo {
             is_start: point.is_start && !is_inlined,
             is_rust: language == Some(gimli::DW_LANG_Rust),
             is_go,
-            keeps_convention: (is_normal || is_windows) && !is_reshaped,
+            keeps_convention: (is_normal || is_windows) && !is_reshaped && !hides_one,
             skips_arguments,
         })
     }
