@@ -349,7 +349,7 @@ pub(super) fn field<S: Side>(side: &mut S, view: &View<S::Word>, name: &[u8]) ->
 /// `view[index]`. Beyond an array's end is nil.
 pub(super) fn element<S: Side>(side: &mut S, view: &View<S::Word>, index: S::Word) -> Outcome<S> {
     if let (Some(Form::Sequence(sequence)), Extent::Pointer) = (view.form(), view.extent) {
-        return with_span(side, sequence, view, &mut |side, span| {
+        return with_span(side, sequence, view, |side, span| {
             let is_within = side.is_below(index, span.length);
             side.when(is_within, &mut |side| match &sequence.element {
                 Some(ty) => {
@@ -401,7 +401,7 @@ fn with_span<S: Side>(
     side: &mut S,
     sequence: &Sequence,
     view: &View<S::Word>,
-    then: &mut dyn FnMut(&mut S, Span<S::Word>) -> Outcome<S>,
+    mut then: impl FnMut(&mut S, Span<S::Word>) -> Outcome<S>,
 ) -> Outcome<S> {
     match sequence.span(side, &view.base)? {
         Some(span) => side.when(span.is_there, &mut |side| then(side, span)),
@@ -415,7 +415,7 @@ pub(super) fn length<S: Side>(side: &mut S, view: &View<S::Word>) -> Outcome<S> 
     match (view.extent, view.form(), &counted) {
         (Extent::Array(Some(count)), ..) => Ok(S::integer(S::constant(count as i64))),
         (_, Some(Form::Sequence(sequence)), _) | (_, _, Some(sequence)) => {
-            with_span(side, sequence, view, &mut |_, it| Ok(S::integer(it.length)))
+            with_span(side, sequence, view, |_, it| Ok(S::integer(it.length)))
         }
         _ => Err(side.fail(format!("'{}' has no length", view.type_name()))),
     }
@@ -439,7 +439,7 @@ pub(super) fn string<S: Side>(side: &mut S, view: &View<S::Word>, most: S::Word)
             return side.when(first.is_there, &mut |side| side.c_string(first.word, most));
         }
     };
-    with_span(side, sequence, view, &mut |side, span| {
+    with_span(side, sequence, view, |side, span| {
         let is_cut = side.is_below(most, span.length);
         side.switch(is_cut, 0..2, &mut |side, is_cut| match is_cut {
             0 => side.bytes(span.start, span.length, false),

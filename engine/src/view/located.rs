@@ -101,11 +101,14 @@ pub(super) fn piece<S: Side>(
     })
 }
 
-/// Where it is, and whether that could be had. It does not branch.
+/// Where a value is, and 1 if that could be had.
+type Found<W> = (Base<W>, W);
+
+/// It does not branch.
 pub(super) fn base<S: Side>(
     side: &mut S,
     place: &ValueLocation,
-) -> Result<(Base<S::Word>, S::Word), S::Error> {
+) -> Result<Found<S::Word>, S::Error> {
     Ok(match place {
         ValueLocation::At(address) => {
             let Fetched { word, is_there } = word(side, *address)?;

@@ -1,5 +1,7 @@
 """Run by gdb: stops at each address, and compares what tracelua printed there with gdb's values."""
 
+from pathlib import Path
+
 import gdb
 
 
@@ -28,11 +30,11 @@ def agrees(function, path, text):
 
 def compare():
     gdb.execute("starti", to_string=True)
-    bias = int(gdb.parse_and_eval("(long)&main")) - int(open("main").read(), 16)
-    for line in open("addresses"):
+    bias = int(gdb.parse_and_eval("(long)&main")) - int(Path("main").read_text(), 16)
+    for line in Path("addresses").read_text().split():
         gdb.Breakpoint(f"*{int(line, 16) + bias}", internal=True).silent = True
     hits, equal, function = 0, 0, None
-    for line in open("ours"):
+    for line in Path("ours").read_text().splitlines():
         name, text, *rest = line.split()
         if name == "hit":
             gdb.execute("continue", to_string=True)

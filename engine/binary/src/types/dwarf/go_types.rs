@@ -12,7 +12,7 @@ const PAGE: u64 = 4096;
 impl Reader<'_> {
     /// The type whose descriptor a process has at this address, and which has this hash.
     pub fn go_type(&self, descriptor: u64, hash: u32) -> Option<Id> {
-        // Go gives an address, or since 1.16 an offset from the start of all descriptors.
+        // By its version, Go gives an address or an offset from the start of all descriptors.
         let starts = [".rodata", ".data.rel.ro", ".go.type"];
         let starts = starts.map(|name| Some(self.binary.section_range(name)?.start));
         let is_match = |address: u64| {
