@@ -64,10 +64,10 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "threads/native/running",
             "threads/go/ids/prog",
             "types/kernel/",
-            "types/locals/in_the_kernel",
+            "types/locals/in_the_kernel/optimised",
             "types/own_values/go/go_plain",
-            "types/own_values/rust/",
-            "variables/globals/",
+            "types/own_values/rust/rust_0",
+            "variables/globals/typed",
         ],
         _ => &[],
     }

@@ -8,7 +8,7 @@ FN void use(long value) { USE(value); }
 FN int walk(int count, const char *label) {
     int total = seed; /* line 9 */
     for (int i = 0; i < count; i++) {
-        int square = i * i + seed;
+        int square = i * i + seed; __asm__ __volatile__("" : "+r"(square) : : "memory"); use(0);
         use(square); /* line 12 */
         total += square;
     }
