@@ -119,7 +119,12 @@ fn unmet(needs: &[String]) -> Result<Option<&str>, String> {
 }
 
 fn run(case: &str, check: &Check, command: Option<&str>) -> Result<(), String> {
+    static MACHINE: std::sync::RwLock<()> = std::sync::RwLock::new(());
     let scratch = Scratch::of(case);
+    let _turn = match check.alone {
+        true => (Some(MACHINE.write()), None),
+        false => (None, Some(MACHINE.read())),
+    };
     let detaches_at_once = check.many_sites && !in_guest();
     let mut running = invocation(&scratch, check, command)
         .envs(&check.env)

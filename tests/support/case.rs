@@ -30,6 +30,7 @@ pub struct Check {
     pub name: Option<String>,
     pub needs: Vec<String>,
     pub slow: bool,
+    pub alone: bool,
 
     pub flags: Vec<String>,
     pub lua: Option<String>,

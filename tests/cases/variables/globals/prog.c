@@ -36,6 +36,7 @@ int main(void)
 {
 	pthread_t thread;
 
+	usleep(1000); /* aarch64 saves the thread pointer only at a switch */
 	current_query = "select 1";
 	letter += primes[0] + (ratio > 1);
 	step(&settings.level, &mine);
