@@ -21,6 +21,8 @@ pub(super) const MOST_BYTES: u64 = 16384;
 /// How many elements of a list have their own contents captured.
 const FOLLOWED_ELEMENTS: u64 = 4;
 const DEEPEST: usize = 6;
+/// A struct in damaged debug info may contain itself many times.
+const MOST_VISITED: u32 = 1 << 13;
 /// What an interface holds has a type that only Lua finds. Errors keep their text near the start.
 const HELD_BYTES: i64 = 64;
 const LONGEST_GUESSED_TEXT: i64 = 1 << 16;
@@ -47,6 +49,7 @@ impl Allowance {
 pub(super) struct Previewer<'a> {
     cg: &'a mut Codegen,
     allowance: &'a Allowance,
+    visited: u32,
 }
 
 /// Whether printing it needs memory outside it.
@@ -76,7 +79,13 @@ pub(super) fn run(
     allowance: &Allowance,
     capture: impl FnOnce(&mut Previewer) -> Compiled<()>,
 ) {
-    cg.guess(|cg| drop(capture(&mut Previewer { cg, allowance })));
+    cg.guess(|cg| {
+        drop(capture(&mut Previewer {
+            cg,
+            allowance,
+            visited: 0,
+        }))
+    });
 }
 
 impl Previewer<'_> {
@@ -140,7 +149,8 @@ impl Previewer<'_> {
         is_live: Operand,
         depth: usize,
     ) -> Compiled<()> {
-        if depth > DEEPEST || !leads_elsewhere(layout) {
+        self.visited += 1;
+        if depth > DEEPEST || self.visited > MOST_VISITED || !leads_elsewhere(layout) {
             return Ok(());
         }
         let depth = depth + 1;

@@ -29,6 +29,7 @@ pub(super) fn exercise(ty: &Type, depth: usize, on_function: &dyn Fn(&super::Pro
     assert!(ty.alignment().is_power_of_two());
     assert!(ty.name().len() < 1 << 20);
     let _ = (ty.constants(), ty.is_text(), ty.pinning(), ty.resolved());
+    let _ = (ty.variants(), ty.first_argument(), ty.is_reference());
     let inner = match ty.shape() {
         Shape::Pointer(inner) | Shape::Array { element: inner, .. } => vec![inner],
         Shape::Function(prototype) => {

@@ -121,6 +121,8 @@ fn ask_everything(bytes: &[u8]) -> usize {
         parameters += function.parameters.len();
         let types = function.parameters.iter().filter_map(|it| it.ty.as_ref());
         types.for_each(|ty| exercise(ty, 1));
+        let locals = function.locals().into_iter().flat_map(|it| &it.in_scope);
+        locals.for_each(|local| exercise(&local.ty, 0));
     };
     for copy in [info.find("f", &|_| true), info.find("", &|_| true)].concat() {
         let place = copy.inlined.as_ref().map_or(Place::Start, Place::Inlined);
