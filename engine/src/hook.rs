@@ -1,8 +1,11 @@
 //! What a probe's spec resolves to.
 
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tracelua_probes::Point;
+use tracelua_probes::abi::UndoStep;
+use tracelua_probes::{FileId, Point};
 
 use crate::binary::Binary;
 use crate::error::{Error, Result};
@@ -12,6 +15,7 @@ use crate::types::Function;
 #[derive(Default)]
 pub(crate) struct Resolved {
     pub hooks: Vec<Hook>,
+    pub detours: Vec<Detour>,
     /// The files that hold the hooks.
     pub binaries: Vec<Arc<Binary>>,
     /// Shown as warnings: what will not fire, and why.
@@ -58,4 +62,32 @@ pub(crate) struct Hook {
     /// point, this one's function counts.
     pub is_entry: bool,
     pub function: Arc<Function>,
+}
+
+/// Later instructions, which the kernel need not single-step, that can stand for those of some hooks.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Detour {
+    pub file: FileId,
+    /// The file offsets of the hooks: one, or all the returns of a function. Hits pass for the first's.
+    pub replaced: Vec<u64>,
+    pub stops: Vec<Stop>,
+    /// The registers that are not brought back, a bit for each.
+    pub lost: u64,
+    pub is_return: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Stop {
+    /// The file offsets of the code that has run meanwhile. The breakpoint is at the last.
+    pub passed: RangeInclusive<u64>,
+    pub undo: Vec<UndoStep>,
+}
+
+impl Detour {
+    pub fn by_site(all: &[Arc<Self>]) -> HashMap<(FileId, u64), &Arc<Self>> {
+        let sites = all.iter().flat_map(|detour| {
+            (detour.replaced.iter()).map(move |&offset| ((detour.file, offset), detour))
+        });
+        sites.collect()
+    }
 }

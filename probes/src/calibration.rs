@@ -73,11 +73,11 @@ pub fn measure(runtime: &Arc<Runtime>, trap: Trap) -> Result<(Duration, Attachme
     Ok((times[BATCHES / 2], attachment, site))
 }
 
-/// A mapping of a file that holds one of `FUNCTIONS`.
-struct Function(*mut libc::c_void);
+/// An executable mapping of a file's first page.
+pub(crate) struct Function(*mut libc::c_void);
 
 impl Function {
-    fn map(file: &File) -> io::Result<Self> {
+    pub fn map(file: &File) -> io::Result<Self> {
         let (access, fd) = (libc::PROT_READ | libc::PROT_EXEC, file.as_raw_fd());
         // SAFETY: the kernel picks a free address.
         match unsafe { libc::mmap(ptr::null_mut(), 1, access, libc::MAP_PRIVATE, fd, 0) } {
@@ -86,6 +86,7 @@ impl Function {
         }
     }
 
+    /// The file must hold one of `FUNCTIONS`.
     fn call(&self) {
         // SAFETY: the page is executable, and starts with a function that keeps to the C convention.
         unsafe { mem::transmute::<*mut libc::c_void, extern "C" fn()>(self.0)() }

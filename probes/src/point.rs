@@ -93,6 +93,23 @@ impl Point {
         matches!(self, Self::Syscall { number, exit: true } if EXEC_CALLS.contains(number))
     }
 
+    /// A uprobe's file and offset.
+    pub fn in_file(&self) -> Option<(FileId, u64)> {
+        match self {
+            Self::Uprobe { file, offset, .. } => Some((file.identity, *offset)),
+            _ => None,
+        }
+    }
+
+    /// The same uprobe, at another offset of its file.
+    pub fn moved_to(&self, to: u64) -> Self {
+        let mut point = self.clone();
+        if let Self::Uprobe { offset, .. } = &mut point {
+            *offset = to;
+        }
+        point
+    }
+
     pub fn class(&self) -> Class {
         match self {
             Self::Uprobe { .. } => Class::Uprobe,

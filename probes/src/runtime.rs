@@ -23,6 +23,7 @@ const QUIESCE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Runtime {
     settings: Settings,
+    cpu_count: usize,
     loader: Loader,
     claims: Shared,
     cells: Shared,
@@ -72,18 +73,24 @@ impl Runtime {
             stops: map(MapName::Stops).mmap()?,
             site_ids: Pool::new(1..abi::MAX_SITES, "probe sites"),
             cell_ids: Pool::new(
-                CELL_HAS_TARGET + 1..map(MapName::Cells).max_entries(),
+                abi::FIXED_CELLS..map(MapName::Cells).max_entries(),
                 "aggregations",
             ),
             counter_blocks: Pool::new(blocks, "probes, aggregations and maps"),
             stuck: Mutex::default(),
             loader,
             settings,
+            cpu_count: cpus,
         }))
     }
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// Programs see CPUs numbered below this.
+    pub fn cpu_count(&self) -> usize {
+        self.cpu_count
     }
 
     /// A map that the C runtime declares. `calls` is only there once a program that uses it is loaded.

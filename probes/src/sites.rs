@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use crate::abi::{MapName, SITE_HEARS_TRACER, SITE_MARK_SHIFT, SiteRow};
+use crate::abi::{MapName, SITE_HAS_UNDO, SITE_HEARS_TRACER, SITE_MARK_SHIFT, SiteRow, UndoStep};
 use crate::{Error, Result, Runtime, SiteId, abi};
 
 /// Whether a hit runs the site's actions. `enum gate` in `hit.h` tells how marks work.
@@ -64,6 +64,18 @@ impl Site {
                 )),
                 _ => Error::system("describe a probe to the kernel", error),
             })
+    }
+
+    /// How its hits' registers are put back, before any action sees them. Set while it is closed.
+    pub fn set_undo(&mut self, steps: &[UndoStep]) -> Result<()> {
+        let mut undo: abi::Undo = bytemuck::Zeroable::zeroed();
+        undo.count = steps.len() as u64;
+        undo.steps[..steps.len()].copy_from_slice(steps);
+        self.flags |= SITE_HAS_UNDO;
+        let undos = self.runtime.map(MapName::Undos);
+        undos
+            .update(&self.id.to_ne_bytes(), bytemuck::bytes_of(&undo))
+            .map_err(|error| Error::system("describe a probe to the kernel", error))
     }
 
     /// A bit for each of the program's actions.
@@ -129,6 +141,9 @@ impl Drop for Site {
             self.runtime
                 .map(MapName::Hooks)
                 .delete(&self.hook_key(declaration));
+        }
+        if self.flags & SITE_HAS_UNDO != 0 {
+            (self.runtime.map(MapName::Undos)).delete(&self.id.to_ne_bytes());
         }
         self.runtime.site_ids.give_back(self.id);
     }

@@ -104,8 +104,8 @@ local PROTOTYPE = "(size_t, size_t, size_t, size_t)"
 
 -- Gives a function that probes functions of one shape, and keeps their blocks in `live`. `latest` has each thread's
 -- last allocation, and `quiet` the processes that have made none.
-local function prober(live, latest, quiet, min_size, only)
-  local resized = map()
+local function prober(live, latest, quiet, options)
+  local resized, min_size, only = map(), options.min_size or 0, options.only
 
   local function allocated(address, size)
     if not address or address == 0 then return end
@@ -154,7 +154,7 @@ local function prober(live, latest, quiet, min_size, only)
     end
     if not shape.size and not shape.result then return end
     local types = (shape.result == "stored" and "int" or "size_t") .. PROTOTYPE
-    uretprobe(specs, { types = types, inlined = false }, function(result, a, b, c, d)
+    uretprobe(specs, { types = types, inlined = false, trampoline = options.trampoline }, function(result, a, b, c, d)
       if shape.result == "string" then
         local text = result ~= 0 and str(result, 32766)
         if text then allocated(result, #text + 1) end
@@ -185,6 +185,7 @@ end
 ---@field max_blocks? integer how many blocks to keep track of; 1,000,000 by default
 ---@field title? string what to call that limit, if it is reached
 ---@field only? "native"|"python"|"java" the kind of frame that stacks keep
+---@field trampoline? boolean as for `uretprobe`
 
 ---@class heap.Blocks
 ---@field each fun(): fun(): heap.Block? iterates over the blocks that have not been freed
@@ -200,7 +201,7 @@ function heap.watch(options)
   options = options or {}
   local live = map{ title = options.title, max_keys = options.max_blocks or 1000000 }
   local latest, quiet = map{ max_keys = THREAD_SLOTS }, map()
-  local probe_shape = prober(live, latest, quiet, options.min_size or 0, options.only)
+  local probe_shape = prober(live, latest, quiet, options)
   local blocks, is_followed = { files = {} }, {}
 
   -- Gives the names of the files that are new.

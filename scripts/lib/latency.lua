@@ -10,6 +10,23 @@ local units = require("units")
 
 local latency = {}
 
+--- An entry for `--trampoline`, whose value is for the option of that name in `uretprobe`.
+latency.TRAMPOLINE = {
+  "--trampoline",
+  help = "catch returns with the kernel's trampoline: cheaper, but an exception or a coroutine switch aborts the target",
+}
+
+--- Declares a return probe as a tool's options `--kernel` and `--trampoline` ask.
+---@param specs string|string[]
+---@param opts {kernel: boolean?, trampoline: boolean?}
+---@param action function
+---@return Probe
+function latency.on_return(specs, opts, action)
+  if not opts.kernel then return uretprobe(specs, { trampoline = opts.trampoline }, action) end
+  if opts.trampoline then require("options").fail("--trampoline is for user functions, and these are the kernel's") end
+  return kretprobe(specs, action)
+end
+
 --- Makes a timer, which times any number of things at once, each under its own key.
 ---@param options? { title?: string, max_keys?: integer } as for `map`
 function latency.timer(options)

@@ -6,6 +6,7 @@ local opts = require("options").parse{
   { "-m --min TIME", type = "duration", default = "20us", help = "pass over shorter waits" },
   { "-l --library FILE", help = "the file that holds pthread_mutex_lock; by default, the target's" },
   { "--futex", help = "time futex waits instead: cheaper, and any language's, but with condition variables" },
+  require("latency").TRAMPOLINE,
   report.ONLY,
   report.OPTIONS,
   examples = { "--top 10 -p 1234 -d 10", "--futex --save waits.svg -- ./app" },
@@ -55,7 +56,7 @@ if #functions == 0 then error(("found no pthread_mutex_lock in %s; try --futex")
 local slept = map()
 uprobe(functions, { inlined = false }, function() slept[tid()] = 0 end)
 on_wait(function() return slept[tid()] end, function(nanoseconds) slept[tid()] = (slept[tid()] or 0) + nanoseconds end)
-uretprobe(functions, { types = "int(void*)", inlined = false }, function(_, lock)
+uretprobe(functions, { types = "int(void*)", inlined = false, trampoline = opts.trampoline }, function(_, lock)
   local nanoseconds = slept[tid()]
   slept[tid()] = nil
   if nanoseconds and nanoseconds > 0 then waited(nanoseconds, lock) end

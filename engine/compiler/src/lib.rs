@@ -38,5 +38,5 @@ pub use codegen::value::{Kinds, Opaque, Value};
 pub use ending::{detach, exit};
 pub use error::{Error, Reason, Result};
 pub use output::{print, printf};
-pub use plan::{Compiler, Place, Plan, commit};
+pub use plan::{Compiler, Place, Plan, Reads, commit};
 pub use request::{Parameter, Placement, Request, Services, Signature};

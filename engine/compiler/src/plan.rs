@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use mlua::Lua;
 use tracelua_abi::FunctionName;
-use tracelua_abi::ir::{Body, Op};
+use tracelua_abi::ir::{Argument, Body, Op, Operand};
 
 use crate::codegen::CommitStep;
 use crate::codegen::assumptions::Assumptions;
@@ -66,7 +66,41 @@ pub struct Plan {
     commit_steps: Vec<CommitStep>,
 }
 
+/// What an action may ask of its event, a bit for each.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reads {
+    pub arguments: u64,
+    pub registers: u64,
+}
+
 impl Plan {
+    pub fn reads(&self) -> Reads {
+        let bit = |arguments: &[Argument]| match arguments {
+            [_, Argument::Value(Operand::Const(index @ 0..64)), ..] => 1 << index,
+            _ => u64::MAX,
+        };
+        let mut reads = Reads::default();
+        for op in &self.code {
+            match op {
+                // Lua has every argument, but only the registers that were captured.
+                Op::Send => reads.arguments = u64::MAX,
+                Op::Call {
+                    function,
+                    arguments,
+                    ..
+                } => match function {
+                    FunctionName::Argument | FunctionName::HasArgument => {
+                        reads.arguments |= bit(arguments)
+                    }
+                    FunctionName::Register => reads.registers |= bit(arguments),
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+        reads
+    }
+
     /// Whether every variable that was folded into the code still has its value.
     pub fn still_holds(&self, lua: &Lua) -> bool {
         self.assumptions.hold(lua)

@@ -3,6 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use mlua::Lua;
 use tracelua_probes::code::Action;
@@ -11,9 +12,10 @@ use tracelua_probes::{Class, monotonic_nsecs};
 use super::group::{Context, Failure, Member};
 use super::installer::Installer;
 use super::stats::Unreturned;
-use super::{Cutoff, Planner, Probe, ProbeStats, Probes};
+use super::{Cutoff, Planner, Probe, ProbeStats, Probes, detours};
 use crate::compile::{self, Placement, Plan};
 use crate::error::{Error, ErrorKind, Result};
+use crate::hook::Detour;
 use crate::host::Host;
 use crate::notice::Notice;
 use crate::resolve::user;
@@ -158,8 +160,9 @@ impl Attacher {
         compile::commit(lua, planned.iter().map(|(_, plan)| plan))
             .map_err(|error| fail(error.into()))?;
         let mut wanted = Vec::new();
-        for (probe, plan) in planned {
-            wanted.extend(self.prepare(&probe, &plan).map_err(fail)?);
+        let taken = detours::choose(&planned);
+        for ((probe, plan), taken) in planned.into_iter().zip(taken) {
+            wanted.extend(self.prepare(&probe, &plan, &taken).map_err(fail)?);
             probe.plan.replace(Some(plan));
         }
         let name_id = &|name: &str| self.store.string_id(name.as_bytes());
@@ -180,7 +183,12 @@ impl Attacher {
     }
 
     /// Starts what the probe's action relies on, and gives its share of each class of points.
-    fn prepare(&self, probe: &Rc<Probe>, plan: &Plan) -> Result<Vec<Member>> {
+    fn prepare(
+        &self,
+        probe: &Rc<Probe>,
+        plan: &Plan,
+        detours: &[Arc<Detour>],
+    ) -> Result<Vec<Member>> {
         (probe.sites.borrow_mut()).set_timing(plan.times_syscalls());
         let (sites, scope) = (probe.sites.borrow(), probe.declaration.scope);
         for warning in &plan.warnings {
@@ -225,6 +233,7 @@ impl Attacher {
             action: action.clone(),
             sleepable: plan.reads_user_memory && matches!(class, Class::Uprobe | Class::Syscall),
             uses_registers: plan.uses_registers,
+            detours: detours.to_vec(),
             points: sites
                 .of_class(class)
                 .map(|site| site.point.clone())

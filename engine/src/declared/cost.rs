@@ -11,7 +11,7 @@ use tracelua_probes::abi::Count;
 use tracelua_probes::calibration::{self, Trap};
 use tracelua_probes::{Class, Point};
 
-use super::group::Group;
+use super::group::{Group, GroupSite};
 use super::{Attacher, Probe, Probes};
 use crate::host::Host;
 use crate::resolve::user::Instructions;
@@ -55,7 +55,8 @@ pub(crate) struct Cost {
 
 /// Moves the counts of a group's sites to its probes.
 pub(super) fn collect_hits(group: &Group) {
-    let counted = group.sites().map(|(point, site)| (point, site.take_hits()));
+    let take_hits = |site: &GroupSite| site.stops.iter().map(|it| it.take_hits()).sum();
+    let counted = group.sites().map(|(point, site)| (point, take_hits(site)));
     let counted: HashMap<&Point, u64> = counted.filter(|(_, hits)| *hits > 0).collect();
     if counted.is_empty() {
         return;
@@ -78,11 +79,10 @@ pub(super) fn collect_hits(group: &Group) {
                     trampoline: true, ..
                 } => Route::Trampoline,
                 Point::Uprobe { file, offset, .. } => {
-                    let binary = sites
-                        .binaries
-                        .iter()
-                        .find(|it| it.identity() == file.identity);
-                    match binary.is_some_and(|binary| instructions.is_emulated(binary, *offset)) {
+                    let is_detoured = group
+                        .site(&site.point)
+                        .is_some_and(|it| it.detour.is_some());
+                    match is_detoured || sites.is_emulated(&mut instructions, file, *offset) {
                         true => Route::Emulated,
                         false => Route::Stepped,
                     }

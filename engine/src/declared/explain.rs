@@ -1,13 +1,15 @@
 //! What `--explain` says.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use mlua::Lua;
 use tracelua_probes::{Settings, attach};
 
-use super::{Planner, Probe, Trigger};
+use super::{Planner, Probe, Trigger, detours};
 use crate::compile::{Place, Plan};
 use crate::error::Result;
+use crate::hook::Detour;
 use crate::types::Function;
 
 const FUNCTIONS_SHOWN: usize = 5;
@@ -15,13 +17,16 @@ const FUNCTIONS_SHOWN: usize = 5;
 impl Planner {
     /// A paragraph for each probe.
     pub fn explain(&self, lua: &Lua, settings: &Settings) -> Result<String> {
-        let mut plans = self.plan(lua).into_iter().peekable();
+        let planned = self
+            .plan(lua)
+            .into_iter()
+            .map(|(probe, plan)| Ok((probe, plan?)));
+        let planned = planned.collect::<Result<Vec<_>>>()?;
+        let mut plans = planned.iter().zip(detours::choose(&planned)).peekable();
         let mut text = String::new();
         for probe in self.probes.live() {
-            let (place, details) = match plans.next_if(|(planned, _)| planned.id == probe.id) {
-                Some((_, plan)) => {
-                    plan.map(|plan| (plan.place, details(settings, &probe, &plan)))?
-                }
+            let (place, details) = match plans.next_if(|((planned, _), _)| planned.id == probe.id) {
+                Some(((_, plan), taken)) => (plan.place, details(settings, &probe, plan, &taken)),
                 None => match &probe.declaration.trigger {
                     Trigger::Guest(feed) => (Place::Lua, vec![feed.borrow().guest.describe()]),
                     _ => (Place::Lua, Vec::new()),
@@ -39,7 +44,7 @@ impl Planner {
     }
 }
 
-fn details(settings: &Settings, probe: &Probe, plan: &Plan) -> Vec<String> {
+fn details(settings: &Settings, probe: &Probe, plan: &Plan, taken: &[Arc<Detour>]) -> Vec<String> {
     let sites = probe.sites.borrow();
     let mut lines = Vec::new();
     for class in sites.classes() {
@@ -48,6 +53,11 @@ fn details(settings: &Settings, probe: &Probe, plan: &Plan) -> Vec<String> {
             .map(|site| site.point.clone())
             .collect();
         lines.push(attach::describe(settings, &points, probe.declaration.scope));
+    }
+    if let (all @ 1.., stepped) = detours::count_steps(&sites, taken) {
+        lines.push(format!(
+            "breakpoints: {all}, of which the kernel single-steps {stepped}"
+        ));
     }
     let named = sites
         .functions

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use super::Probe;
 use super::cutoff::SharedAttachment;
 use super::sites::hears_tracer;
 use crate::error::{Error, ErrorKind, Result};
+use crate::hook::Detour;
 use crate::notice::Notices;
 
 /// So many sites take long enough to show progress.
@@ -30,6 +32,8 @@ pub(super) struct Member {
     pub sleepable: bool,
     pub uses_registers: bool,
     pub points: Vec<Point>,
+    /// Those that are taken.
+    pub detours: Vec<Arc<Detour>>,
 }
 
 impl PartialEq for Member {
@@ -38,6 +42,7 @@ impl PartialEq for Member {
         (self.class, self.sleepable, self.points.len())
             == (other.class, other.sleepable, other.points.len())
             && self.uses_registers == other.uses_registers
+            && self.detours == other.detours
             && self.action == other.action
     }
 }
@@ -59,10 +64,24 @@ pub(super) struct Context<'a> {
     pub is_cancelled: &'a dyn Fn() -> bool,
 }
 
-struct GroupSite {
-    site: Site,
+/// What serves one point.
+pub(super) struct GroupSite {
+    /// One, or those of the detour.
+    pub stops: Vec<Site>,
+    pub detour: Option<Arc<Detour>>,
     /// A bit for each member that runs here.
     members: Cell<u64>,
+}
+
+impl GroupSite {
+    pub fn set_gate(&self, gate: Gate) {
+        self.stops.iter().for_each(|site| site.set_gate(gate));
+    }
+
+    fn change_members(&self, change: impl Fn(u64) -> u64) {
+        self.members.update(change);
+        (self.stops.iter()).for_each(|site| site.set_actions(self.members.get()));
+    }
 }
 
 pub(super) struct Group {
@@ -156,7 +175,10 @@ impl Group {
         for Member { probe, points, .. } in &self.members {
             let skipped: Vec<_> = points
                 .iter()
-                .filter_map(|point| causes.get(&self.sites[point].site.id()))
+                .filter_map(|point| {
+                    let mut stops = self.sites[point].stops.iter();
+                    stops.find_map(|site| causes.get(&site.id()))
+                })
                 .collect();
             let Some(cause) = skipped.first() else {
                 continue;
@@ -178,12 +200,12 @@ impl Group {
         Ok(())
     }
 
-    pub fn site(&self, point: &Point) -> Option<&Site> {
-        Some(&self.sites.get(point)?.site)
+    pub fn site(&self, point: &Point) -> Option<&GroupSite> {
+        self.sites.get(point)
     }
 
-    pub fn sites(&self) -> impl Iterator<Item = (&Point, &Site)> {
-        self.sites.iter().map(|(point, it)| (point, &it.site))
+    pub fn sites(&self) -> impl Iterator<Item = (&Point, &GroupSite)> {
+        self.sites.iter()
     }
 
     pub fn runs_before_older(&self) -> bool {
@@ -202,10 +224,8 @@ impl Group {
             .enumerate()
             .filter(|(_, it)| it.probe.id == probe.id)
         {
-            for GroupSite { site, members } in member.points.iter().map(|point| &self.sites[point])
-            {
-                members.update(|bits| bits & !(1 << index));
-                site.set_actions(members.get());
+            for point in &member.points {
+                self.sites[point].change_members(|bits| bits & !(1 << index));
             }
         }
     }
@@ -213,10 +233,8 @@ impl Group {
     /// The probe's hits that never reached its action.
     pub fn missed(&self, probe: &Probe) -> u64 {
         let of_member = |member: &Member| {
-            let unclaimed = member
-                .points
-                .iter()
-                .map(|point| self.sites[point].site.unclaimed());
+            let sites = member.points.iter().flat_map(|it| &self.sites[it].stops);
+            let unclaimed = sites.map(Site::unclaimed);
             unclaimed.sum::<u64>() + self.attachment.missed()
         };
         self.members
@@ -241,7 +259,7 @@ impl Group {
         }
         (
             self.attachment.take(),
-            self.sites.into_values().map(|it| it.site).collect(),
+            self.sites.into_values().flat_map(|it| it.stops).collect(),
         )
     }
 }
@@ -249,29 +267,57 @@ impl Group {
 type GroupSites = (HashMap<Point, GroupSite>, Vec<(SiteId, Point)>);
 
 fn make_sites(members: &[Member], context: &Context) -> Result<GroupSites> {
-    let (mut sites, mut points) = (HashMap::new(), Vec::new());
+    let (mut sites, mut points) = (HashMap::<Point, GroupSite>::new(), Vec::new());
     for (index, member) in members.iter().enumerate() {
         let wanted = member.probe.sites.borrow();
+        let detours = Detour::by_site(&member.detours);
         for hook in wanted.of_class(member.class) {
-            if !sites.contains_key(&hook.point) {
-                let site = Site::new(context.runtime, hears_tracer(&hook.point))?;
-                points.push((site.id(), hook.point.clone()));
-                sites.insert(
-                    hook.point.clone(),
-                    GroupSite {
-                        site,
-                        members: Cell::new(0),
-                    },
-                );
+            let site = match sites.entry(hook.point.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(room) => {
+                    let detour = hook.point.in_file().and_then(|it| detours.get(&it));
+                    let detour = detour.copied().cloned();
+                    room.insert(make_site(&hook.point, detour, context, &mut points)?)
+                }
+            };
+            for stop in &mut site.stops {
+                stop.add_hook(member.probe.id, &wanted.encode(hook, context.name_id))?;
             }
-            if let Some(GroupSite { site, members }) = sites.get_mut(&hook.point) {
-                site.add_hook(member.probe.id, &wanted.encode(hook, context.name_id))?;
-                members.update(|bits| bits | 1 << index);
-                site.set_actions(members.get());
-            }
+            site.change_members(|bits| bits | 1 << index);
         }
     }
     Ok((sites, points))
+}
+
+/// Adds to `points` what is to be attached for it.
+fn make_site(
+    point: &Point,
+    detour: Option<Arc<Detour>>,
+    context: &Context,
+    points: &mut Vec<(SiteId, Point)>,
+) -> Result<GroupSite> {
+    let new_site = || Site::new(context.runtime, hears_tracer(point));
+    let mut stops = Vec::new();
+    match &detour {
+        None => {
+            stops.push(new_site()?);
+            points.push((stops[0].id(), point.clone()));
+        }
+        Some(detour) if point.in_file() == Some((detour.file, detour.replaced[0])) => {
+            for stop in &detour.stops {
+                let mut site = new_site()?;
+                site.set_undo(&stop.undo)?;
+                points.push((site.id(), point.moved_to(*stop.passed.end())));
+                stops.push(site);
+            }
+        }
+        Some(_) => {}
+    }
+    Ok(GroupSite {
+        stops,
+        detour,
+        members: Cell::new(0),
+    })
 }
 
 /// Each action checks its own scope too, so the attachment may cover more.

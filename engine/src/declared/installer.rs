@@ -76,7 +76,7 @@ impl Installer {
             .groups
             .iter()
             .flat_map(Group::sites)
-            .map(|(_, site)| site.id());
+            .flat_map(|(_, site)| site.stops.iter().map(Site::id));
         self.cutoff.cover(attachments.collect(), sites.collect())
     }
 
@@ -206,15 +206,25 @@ fn linked_by_points(members: Vec<Member>) -> impl Iterator<Item = Vec<Member>> {
 /// Opens the fresh groups' gates and closes the stale ones'. `enum gate` in `hit.h` tells how.
 fn hand_over(stale: &[Group], fresh: &[Group], runtime: &Runtime) {
     let mut shared: Vec<(&Site, &Site, bool)> = Vec::new();
+    let mut do_overlap = false;
     for group in fresh {
         for (point, new) in group.sites() {
-            match stale.iter().find_map(|old| old.site(point)) {
-                Some(old) if matches!(point, Point::Sampler { .. }) => {
-                    old.set_gate(Gate::Closed);
-                    new.set_gate(Gate::Open);
-                }
-                Some(old) => shared.push((old, new, group.runs_before_older())),
-                None => new.set_gate(Gate::Open),
+            let Some(old) = stale.iter().find_map(|old| old.site(point)) else {
+                new.set_gate(Gate::Open);
+                continue;
+            };
+            let pairs = old.stops.iter().zip(&new.stops);
+            if matches!(point, Point::Sampler { .. }) {
+                old.set_gate(Gate::Closed);
+                new.set_gate(Gate::Open);
+            } else if old.detour == new.detour {
+                shared.extend(pairs.map(|(old, new)| (old, new, group.runs_before_older())));
+            } else if old.detour.iter().chain(&new.detour).any(|it| it.is_return) {
+                // Whichever sees a return first takes the call's record.
+                new.set_gate(Gate::Open);
+                do_overlap = true;
+            } else {
+                shared.extend(pairs.map(|(it, next)| (it, next, new.detour.is_none())));
             }
         }
     }
@@ -227,7 +237,7 @@ fn hand_over(stale: &[Group], fresh: &[Group], runtime: &Runtime) {
             old.set_gate(Gate::YieldAndMark(new.id()));
         }
     }
-    if !shared.is_empty() {
+    if do_overlap || !shared.is_empty() {
         thread::sleep(HANDOVER_GRACE);
         wait_for_stalled_cpus();
         runtime.quiesce();

@@ -6,6 +6,7 @@ mod cutoff;
 mod declare;
 mod definitions;
 mod detach;
+mod detours;
 mod docs;
 mod explain;
 mod feed;

@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tracelua_probes::abi::{self, Location};
-use tracelua_probes::{Class, Point, Scope, monotonic_nsecs};
+use tracelua_probes::{Class, HeldFile, Point, Scope, monotonic_nsecs};
 
 use super::resolvers::{Semaphores, Watching};
 use crate::binary::Binary;
-use crate::hook::{Hook, Resolved, Unwinders};
-use crate::resolve::user::{Contents, SpecFiles, roles};
+use crate::hook::{Detour, Hook, Resolved, Unwinders};
+use crate::resolve::user::{Contents, Instructions, SpecFiles, roles};
 use crate::stack::Stacks;
 use crate::types::Function;
 
@@ -28,6 +28,10 @@ pub(super) struct ProbeSite {
 }
 
 impl ProbeSite {
+    pub fn has_role(&self, role: u16) -> bool {
+        self.roles & role != 0
+    }
+
     /// Whether `elapsed()` counts from here to another hit.
     pub fn starts_a_duration(&self) -> bool {
         self.is_entry && self.roles & (roles::EXIT | roles::WRAPPED_RETURN) == 0
@@ -37,6 +41,7 @@ impl ProbeSite {
 #[derive(Clone, Default)]
 pub(super) struct Sites {
     pub all: Vec<ProbeSite>,
+    pub detours: Vec<Arc<Detour>>,
     /// Only grows, because pending events hold indexes into it.
     pub functions: Vec<Arc<Function>>,
     pub binaries: Vec<Arc<Binary>>,
@@ -110,7 +115,14 @@ impl Sites {
                 self.binaries.push(binary);
             }
         }
+        let count = self.all.len() + resolved.hooks.len();
         resolved.hooks.into_iter().for_each(|hook| self.add(hook));
+        self.detours
+            .extend(resolved.detours.into_iter().map(Arc::new));
+        // A hook that has gained roles may have to stay where it is.
+        if self.all.len() < count {
+            self.detours.clear();
+        }
         self.notes.extend(resolved.notes);
         self.best_effort |= resolved.best_effort;
         self.unwinders.of_calls |= resolved.unwinders.of_calls;
@@ -182,6 +194,7 @@ impl Sites {
             // A record of its last use may be on its way, and must not bring the old sites back.
             self.meet(binary);
             self.semaphores.forget(binary);
+            self.detours.retain(|it| it.file != binary.identity());
             self.all.retain(|site| {
                 !matches!(&site.point, Point::Uprobe { file, .. } if file.identity == binary.identity())
             });
@@ -211,6 +224,19 @@ impl Sites {
             .filter(move |site| site.point.class() == class)
     }
 
+    pub fn function_at(&self, site: &ProbeSite) -> &Function {
+        &self.functions[site.function]
+    }
+
+    /// Otherwise the kernel single-steps the instruction, at several times the cost.
+    pub fn is_emulated(&self, known: &mut Instructions, file: &HeldFile, offset: u64) -> bool {
+        let binary = self
+            .binaries
+            .iter()
+            .find(|it| it.identity() == file.identity);
+        binary.is_some_and(|binary| known.is_emulated(binary, offset))
+    }
+
     /// Whether `calls.h` has a say in when the action runs.
     pub fn have_roles(&self) -> bool {
         self.all.iter().any(|site| site.roles != 0)
@@ -233,19 +259,13 @@ impl Sites {
 
     /// The site as the kernel wants it. `name_id` interns a function's name.
     pub fn encode(&self, site: &ProbeSite, name_id: impl Fn(&str) -> u64) -> abi::Hook {
-        let function = &self.functions[site.function];
-        let whole = function
-            .parameters
-            .iter()
-            .map(|parameter| parameter.location);
-        let locations = whole.chain(function.parts.iter().map(|part| part.location));
+        let function = self.function_at(site);
         let mut parameters = [Location::MISSING; abi::MAX_ARGUMENTS];
-        let filled = parameters
-            .iter_mut()
-            .zip(locations)
-            .map(|(slot, location)| *slot = location);
+        let slots = parameters.iter_mut().zip(function.fetched());
+        let count = slots.map(|(slot, location)| *slot = location).count();
         abi::Hook {
-            parameter_count: filled.count() as u16,
+            parameter_count: count as u8,
+            first_in_row: first_in_row(&parameters[..count]) as u8,
             parameters,
             function: site.function as u32,
             roles: site.roles,
@@ -260,6 +280,24 @@ impl Sites {
                 .as_ref()
                 .map_or(Location::MISSING, |result| result.location),
         }
+    }
+}
+
+/// Where the last parameters start to be whole words in a row, which one read can fetch. Past the
+/// end, unless there are several.
+fn first_in_row(locations: &[Location]) -> usize {
+    let are_in_row = |[this, next]: &&[Location; 2]| {
+        *this == Location::memory(next.register, next.offset.wrapping_sub(8))
+            && *next == Location::memory(next.register, next.offset)
+    };
+    match locations
+        .array_windows()
+        .rev()
+        .take_while(are_in_row)
+        .count()
+    {
+        0 => locations.len(),
+        pairs => locations.len() - pairs - 1,
     }
 }
 

@@ -7,6 +7,7 @@ use tracelua_probes::Point;
 use tracelua_probes::stray_traps::{BREAKPOINT, Backing, CODE_AROUND_TRAP, StrayTrap};
 
 use super::{Probe, Probes};
+use crate::hook::Detour;
 
 type Window = [u8; 2 * CODE_AROUND_TRAP];
 
@@ -19,10 +20,18 @@ impl Probes {
     pub fn owner_of(&self, trap: &StrayTrap) -> Option<Rc<Probe>> {
         let (mut best, mut candidates) = (None, 0_usize);
         for probe in self.all().into_iter().filter(|it| it.is_settled.get()) {
-            for site in &probe.sites.borrow().all {
-                let Point::Uprobe { file, offset, .. } = &site.point else {
-                    continue;
-                };
+            let sites = probe.sites.borrow();
+            let detours = Detour::by_site(&sites.detours);
+            let uprobes = sites.all.iter().filter_map(|site| match &site.point {
+                Point::Uprobe { file, offset, .. } => Some((file, offset)),
+                _ => None,
+            });
+            let with_detours = uprobes.flat_map(|(file, offset)| {
+                let stops = detours.get(&(file.identity, *offset)).into_iter();
+                let stops = stops.flat_map(|it| &it.stops).map(|it| it.passed.end());
+                stops.chain([offset]).map(move |offset| (file, offset))
+            });
+            for (file, offset) in with_detours {
                 if matches!(trap.backing, Backing::File { offset: trapped } if trapped != *offset) {
                     continue;
                 }

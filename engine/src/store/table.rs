@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use tracelua_probes::abi::SummaryRow;
+use tracelua_probes::abi::{BUSY_KEY_UPDATES, SummaryRow};
 use tracelua_probes::{Cell, Map, MapKind, MapSpec, Runtime};
 
 use super::options::DEFAULT_MAX_KEYS;
@@ -28,6 +28,8 @@ pub(super) const TAG_BITS: u32 = 3;
 /// Then comes the bin, and then the keys' bits.
 const KEY_HEADER_WORDS: usize = 2;
 const VALUE_WORDS: usize = size_of::<SummaryRow>() / 8;
+/// Before all that comes the share: 0, or a CPU plus one.
+const KEY_START: usize = VALUE_WORDS + 1;
 
 const SPARE_ENTRIES: usize = 16_384;
 const WATCH_PERIOD: Duration = Duration::from_millis(20);
@@ -53,7 +55,7 @@ impl Size {
     }
 
     fn entry_words(self) -> usize {
-        VALUE_WORDS + KEY_HEADER_WORDS + self.keys
+        KEY_START + KEY_HEADER_WORDS + self.keys
     }
 }
 
@@ -129,7 +131,7 @@ impl Table {
         let spec = MapSpec {
             name: "aggregations",
             kind: MapKind::Hash,
-            key_size: 8 * (KEY_HEADER_WORDS + size.keys),
+            key_size: 8 * (size.entry_words() - VALUE_WORDS),
             value_size: 8 * VALUE_WORDS,
             max_entries: size.entries as u32,
         };
@@ -197,8 +199,17 @@ impl Table {
         }
         let mut drained = self.shared.lock();
         let half = &self.shared.halves[self.shared.epoch.get() as usize % 2];
-        let value = half.lookup(bytemuck::cast_slice(&key));
-        let summary = value.map(|value| TableRow(&words(&value).collect::<Vec<_>>()).summary());
+        let of_share = |share: usize| {
+            let value = half.lookup(bytemuck::cast_slice(&[&[share as u64], &*key].concat()))?;
+            Some(TableRow(&Vec::from_iter(words(&value))).summary())
+        };
+        let mut summary = of_share(0);
+        if let Some(busy) = summary.as_mut().filter(|it| it.count >= BUSY_KEY_UPDATES) {
+            let shares = (1..=self.shared.runtime.cpu_count()).filter_map(of_share);
+            shares
+                .filter(|it| it.count > 0)
+                .for_each(|it| busy.merge(it));
+        }
         let backlog = self.shared.take_backlog(&mut drained);
         (backlog, summary.filter(|summary| summary.count > 0))
     }
@@ -245,18 +256,18 @@ impl TableRow<'_> {
     }
 
     pub fn aggregation(&self) -> u16 {
-        (self.0[VALUE_WORDS] >> ID_SHIFT) as u16
+        (self.0[KEY_START] >> ID_SHIFT) as u16
     }
 
     /// A histogram's bin, or the value itself for `largest`.
     pub fn bin(&self) -> i64 {
-        self.0[VALUE_WORDS + 1] as i64
+        self.0[KEY_START + 1] as i64
     }
 
     pub fn keys(&self) -> impl Iterator<Item = Word> {
-        let all_bits = &self.0[VALUE_WORDS + KEY_HEADER_WORDS..];
+        let all_bits = &self.0[KEY_START + KEY_HEADER_WORDS..];
         all_bits.iter().zip(0..).map_while(|(&bits, i)| {
-            let code = self.0[VALUE_WORDS] >> (TAG_BITS * i) & ((1 << TAG_BITS) - 1);
+            let code = self.0[KEY_START] >> (TAG_BITS * i) & ((1 << TAG_BITS) - 1);
             let tag = *TAGS.get((code as usize).checked_sub(1)?)?;
             Some(Word { tag, bits })
         })

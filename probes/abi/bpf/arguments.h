@@ -53,6 +53,20 @@ TL_API u64 tl_fetch(struct scratch *s, struct location *at, u64 index)
 	return 1;
 }
 
+/* The same for `count` words in a row, with one read. Returns 0 unless it could read them all. */
+TL_API u64 tl_fetch_row(struct scratch *s, struct location *at, u64 index, u64 count)
+{
+	if (!s || !at || index >= MAX_ARGUMENTS || count > MAX_ARGUMENTS - index)
+		return 0;
+	/* The verifier knows nothing of their sum, but the captures follow the arguments. */
+	barrier_var(count);
+	if (count > MAX_ARGUMENTS || tl_read(&s->event.arguments[index], count * sizeof(u64),
+					     s->regs[at->register_ & (MAX_REGISTERS - 1)] + at->offset))
+		return 0;
+	s->event.present |= ((1 << count) - 1) << index;
+	return 1;
+}
+
 /* Fetches the hook's parameters, as the event's arguments from `first` on. */
 TL_API u64 tl_fetch_parameters(struct scratch *s, u64 first)
 {
@@ -66,6 +80,9 @@ TL_API u64 tl_fetch_parameters(struct scratch *s, u64 first)
 	s->function_spec = hook->spec;
 	for (u32 i = 0; i < MAX_ARGUMENTS; i++) {
 		if (i >= hook->parameter_count || first + i >= MAX_ARGUMENTS)
+			break;
+		if (i == hook->first_in_row &&
+		    tl_fetch_row(s, &hook->parameters[i], first + i, hook->parameter_count - i))
 			break;
 		tl_fetch(s, &hook->parameters[i], first + i);
 	}

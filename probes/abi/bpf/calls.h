@@ -107,8 +107,8 @@ TL_API u64 tl_call_locate(struct scratch *s, u64 returned)
 	return 0;
 }
 
-/* Stores a new call under the key, as the last of a chain of this length. */
-TL_INLINE void tl_call_store(struct scratch *s, u32 chain)
+/* Puts a new call under the key, as the last of a chain of this length. Returns 0 on success. */
+TL_INLINE long tl_call_put(struct scratch *s, u32 chain, u64 flags)
 {
 	struct call *call = &s->calls.call;
 
@@ -125,8 +125,20 @@ TL_INLINE void tl_call_store(struct scratch *s, u32 chain)
 	call->unseen = call->abandoned = 0;
 	call->present = s->event.present;
 	__builtin_memcpy(call->arguments, s->event.arguments, sizeof(call->arguments));
-	if (bpf_map_update_elem(&calls, &s->calls.key, call, BPF_ANY))
+	return bpf_map_update_elem(&calls, &s->calls.key, call, flags);
+}
+
+TL_INLINE void tl_call_store(struct scratch *s, u32 chain)
+{
+	if (tl_call_put(s, chain, BPF_ANY))
 		tl_count_unseen(s, 1);
+}
+
+/* The usual entry: no call is in this one's place. Otherwise it returns 0, and has done nothing. */
+TL_API u64 tl_call_enter_afresh(struct scratch *s)
+{
+	s = tl_as_map_value(s);
+	return s && !tl_any_displaced() && !tl_note_caller(s) && !tl_call_put(s, 1, BPF_NOEXIST);
 }
 
 /* At a function's entry. Returns whether a call starts, rather than goes on. */
@@ -239,8 +251,12 @@ TL_API u64 tl_call_end(struct scratch *s)
 	s->calls.call = *call;
 	call = &s->calls.call;
 	tl_call_resumed(s, call);
-	tl_call_bequeath(s);
-	tl_call_forget(s);
+	if (tl_call_is_shared(s)) {
+		tl_call_bequeath(s);
+		tl_call_forget(s);
+	} else {
+		bpf_map_delete_elem(&calls, &s->calls.key);
+	}
 	hook = tl_hook_at(s, call->site);
 	if (!hook || !call->chain)
 		return 0;
@@ -266,7 +282,7 @@ TL_API u64 tl_call_end(struct scratch *s)
 TL_INLINE bool tl_call_return(struct scratch *s, bool returned)
 {
 	tl_call_locate(s, returned);
-	if (!tl_call_select(s) || !tl_call_end(s))
+	if ((tl_any_displaced() && !tl_call_select(s)) || !tl_call_end(s))
 		return false;
 	tl_count_unseen(s, -(s64)s->calls.call.unseen);
 	s->calls.ending = s->calls.call.chain - 1;
@@ -275,15 +291,14 @@ TL_INLINE bool tl_call_return(struct scratch *s, bool returned)
 
 TL_API u64 tl_call_enter_wrapped(struct scratch *s)
 {
-	struct task_struct___trampolines *task = (void *)bpf_get_current_task();
+	struct task_struct___trampolines *task = (void *)bpf_get_current_task_btf();
 
 	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
 	tl_call_locate(s, false);
 	if (s->origin == ORIGIN_UPROBE) {
-		if (bpf_core_field_exists(task->utask) &&
-		    BPF_CORE_READ(task, utask, depth) >= MAX_TRAMPOLINES) {
+		if (bpf_core_field_exists(task->utask) && task->utask->depth >= MAX_TRAMPOLINES) {
 			tl_count_unseen(s, 1);
 			return 0;
 		}
@@ -355,7 +370,8 @@ TL_API int tl_call_next(struct scratch *s)
 		tl_count_unseen(s, 1);
 	if (state->roles & (ROLE_ENTER | ROLE_ARRIVE | ROLE_REENTERED)) {
 		tl_call_locate(s, false);
-		starts = tl_call_arrive(s);
+		if (!(state->roles & ROLE_ENTER) || !tl_call_enter_afresh(s))
+			starts = tl_call_arrive(s);
 		state->roles &= ~(ROLE_ENTER | ROLE_ARRIVE | ROLE_REENTERED);
 	}
 	if (tl_take_role(s, ROLE_JUMP)) {

@@ -21,6 +21,21 @@ struct {
 	__type(value, struct call);
 } calls SEC(".maps");
 
+/* Until then, which for most targets is for ever, the shelves need no look. */
+TL_INLINE bool tl_any_displaced(void)
+{
+	return tl_cell(CELL_ANY_DISPLACED);
+}
+
+TL_INLINE void tl_note_displaced(void)
+{
+	u32 index = CELL_ANY_DISPLACED;
+	u64 *cell = bpf_map_lookup_elem(&cells, &index);
+
+	if (cell && !*cell)
+		*cell = 1;
+}
+
 /* A process that has entered a probed call, or descends from one. */
 struct caller {
 	u32 parent, youngest_child, older_sibling, visible_pid;
@@ -73,12 +88,22 @@ int tl_calls_on_fork(struct bpf_raw_tracepoint_args *ctx)
 	return 0;
 }
 
-TL_INLINE void tl_note_caller(struct scratch *s)
+/* Returns whether the process may have inherited calls. */
+TL_INLINE bool tl_note_caller(struct scratch *s)
 {
-	struct caller none = {};
+	struct caller *caller = bpf_map_lookup_elem(&callers, &s->calls.key.process), none = {};
 
-	if (!bpf_map_lookup_elem(&callers, &s->calls.key.process))
+	if (!caller)
 		bpf_map_update_elem(&callers, &s->calls.key.process, &none, BPF_NOEXIST);
+	return caller && caller->parent;
+}
+
+/* Whether a fork may have shared s->calls.call with another process. */
+TL_INLINE bool tl_call_is_shared(struct scratch *s)
+{
+	struct caller *caller = bpf_map_lookup_elem(&callers, &s->calls.key.process);
+
+	return caller && (caller->parent || caller->forked > s->calls.call.entered);
 }
 
 /* Whether this process was forked inside the keyed call of an ancestor. Copies it on request. */
@@ -168,8 +193,8 @@ TL_API u64 tl_call_select(struct scratch *s)
 	s->calls.key.shelf = 0;
 	call = tl_call_lookup(s);
 	on_top = call && call->return_address == s->calls.return_address;
-	if (on_top && call->fingerprint == s->calls.fingerprint)
-		return 1;
+	if (!tl_any_displaced() || (on_top && call->fingerprint == s->calls.fingerprint))
+		return on_top;
 	s->calls.key.shelf = DISPLACED_SHELF(s->calls.fingerprint);
 	call = bpf_map_lookup_elem(&calls, &s->calls.key);
 	if (call && call->return_address == s->calls.return_address &&
@@ -213,11 +238,13 @@ TL_API u64 tl_call_vacate(struct scratch *s)
 	call = bpf_map_lookup_elem(&calls, &s->calls.key);
 	if (call && call->chain) {
 		tl_call_abandon(s);
+		tl_note_displaced();
 		s->calls.key.shelf = DISPLACED_SHELF(call->fingerprint);
 		bpf_map_update_elem(&calls, &s->calls.key, call, BPF_ANY);
 	}
 	s->calls.key.shelf = DISPLACED_SHELF(s->calls.fingerprint);
-	bpf_map_delete_elem(&calls, &s->calls.key);
+	if (tl_any_displaced())
+		bpf_map_delete_elem(&calls, &s->calls.key);
 	s->calls.key.shelf = 0;
 	return call ? tl_call_forget(s) : 0;
 }

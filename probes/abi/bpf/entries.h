@@ -33,9 +33,9 @@ TL_API u64 tl_is_nested(u64 site_id)
 	return is_found;
 }
 
-TL_INLINE struct scratch *tl_enter(u32 site, u32 origin)
+TL_INLINE struct scratch *tl_enter_noting(u32 site, u32 origin, u32 *state)
 {
-	u64 actions = tl_admit(site);
+	u64 actions = tl_admit(site, state);
 	struct scratch *s;
 
 	if (!actions || (config.is_in_locks && tl_is_nested(site)))
@@ -46,6 +46,13 @@ TL_INLINE struct scratch *tl_enter(u32 site, u32 origin)
 		s->task = (u64)tl_current();
 	}
 	return s;
+}
+
+TL_INLINE struct scratch *tl_enter(u32 site, u32 origin)
+{
+	u32 state;
+
+	return tl_enter_noting(site, origin, &state);
 }
 
 /* For a context that starts with pt_regs. */
@@ -76,30 +83,34 @@ int tl_kprobe(void *ctx)
 
 #include "sampling.h"
 
-/* In the context, the event's period follows the registers. */
-SEC("perf_event")
-int tl_sample(void *ctx)
-{
-	if (tl_is_sample(((volatile u64 *)ctx)[REGISTER_COUNT]))
-		tl_hit_with_registers(ctx, ENTRY_SITE, ORIGIN_SAMPLE);
-	return 0;
-}
-
-/* A watchpoint's hit has its address as one more register. */
+/* The hit of a watchpoint or a fault has its address as one more register. */
 #define WATCHED_ADDRESS REGISTER_COUNT
 TL_SHARE(u8, WATCHED_ADDRESS);
 
-/* In the context, the address follows the period. */
-SEC("perf_event")
-int tl_watchpoint(void *ctx)
+/* In the context, the registers are followed by the event's period, and then by the address. */
+TL_INLINE void tl_hit_perf_event(void *ctx)
 {
 	struct scratch *s = tl_enter(ENTRY_SITE, ORIGIN_SAMPLE);
 
 	if (!s)
-		return 0;
+		return;
 	tl_copy_registers(s, ctx);
 	s->regs[WATCHED_ADDRESS] = ((volatile u64 *)ctx)[REGISTER_COUNT + 1];
 	tl_hit(ctx, s);
+}
+
+SEC("perf_event")
+int tl_sample(void *ctx)
+{
+	if (tl_is_sample(((volatile u64 *)ctx)[REGISTER_COUNT]))
+		tl_hit_perf_event(ctx);
+	return 0;
+}
+
+SEC("perf_event")
+int tl_watchpoint(void *ctx)
+{
+	tl_hit_perf_event(ctx);
 	return 0;
 }
 

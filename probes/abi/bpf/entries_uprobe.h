@@ -2,6 +2,8 @@
 /* The entries for uprobes. */
 #pragma once
 
+#include "detours.h"
+
 /*
  * From Linux 6.13, a function with a frame of over 48 bytes gets one stack for each CPU. Uprobe
  * programs are preempted, so hits would overwrite each other's variables. A program that holds a
@@ -16,7 +18,15 @@ TL_INLINE void tl_keep_task_stack(void)
 
 TL_INLINE void tl_hit_uprobe(void *ctx, u32 site)
 {
-	tl_hit_with_registers(ctx, site, ENTRY_ORIGIN);
+	u32 state = 0;
+	struct scratch *s = tl_enter_noting(site, ENTRY_ORIGIN, &state);
+
+	if (s) {
+		tl_copy_registers(s, ctx);
+		if (state & SITE_HAS_UNDO)
+			tl_undo(s, site);
+		tl_hit(ctx, s);
+	}
 	tl_keep_task_stack();
 }
 

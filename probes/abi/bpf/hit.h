@@ -20,13 +20,15 @@ enum gate {
 TL_SHARE_ALL(u32, gate);
 
 #define SITE_HEARS_TRACER 0x100
-#define SITE_MARK_SHIFT 9
+#define SITE_HAS_UNDO 0x200
+#define SITE_MARK_SHIFT 10
+TL_SHARE(u32, SITE_HAS_UNDO);
 TL_SHARE(u32, SITE_HEARS_TRACER);
 TL_SHARE(u32, SITE_MARK_SHIFT);
 
 struct site {
 	u64 actions;
-	u32 state;     /* the gate, SITE_HEARS_TRACER, and above them the site that marks are for */
+	u32 state;     /* the gate, the two flags, and above them the site that marks are for */
 	u32 unclaimed; /* hits that found no free scratch */
 	u64 hits;      /* estimated by timing.h */
 };
@@ -118,15 +120,15 @@ TL_INLINE bool tl_is_tracer(void)
 	return bpf_map_lookup_elem(&muted, &tid);
 }
 
-/* The actions to try at this hit of a site, a bit for each. */
-TL_INLINE u64 tl_admit(u32 site_id)
+/* The actions to try at this hit of a site, a bit for each. Also gives the site's state. */
+TL_INLINE u64 tl_admit(u32 site_id, u32 *seen)
 {
 	volatile struct site *site = bpf_map_lookup_elem(&sites, &site_id);
 	u32 state;
 
 	if (!site)
 		return 0;
-	state = site->state;
+	*seen = state = site->state;
 	if ((u8)state != GATE_OPEN && !tl_passes_gate(state))
 		return 0;
 	if (!(state & SITE_HEARS_TRACER) && tl_is_tracer())

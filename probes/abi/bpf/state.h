@@ -72,7 +72,9 @@ TL_SHARE_STRUCT(location, Location);
 /* What one declaration does at one site. */
 struct hook {
 	u32 function; /* an index into the declaration's functions */
-	u16 roles, parameter_count;
+	u16 roles;
+	u8 parameter_count;
+	u8 first_in_row; /* from this parameter on, all are whole words in a row in memory */
 	u64 name, spec; /* the string ids of what func() and probe_name() give */
 	s64 call[2];
 	struct location result;
@@ -235,8 +237,11 @@ const volatile struct config config SEC(".rodata.config") = {};
 #define COUNTS 8
 #define MAX_CELLS 8192
 #define CELL_HAS_TARGET 0
+#define CELL_ANY_DISPLACED 1 /* see calls_table.h */
+#define FIXED_CELLS 2
 TL_SHARE(u32, COUNTS);
 TL_SHARE(u32, CELL_HAS_TARGET);
+TL_SHARE(u32, FIXED_CELLS);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);

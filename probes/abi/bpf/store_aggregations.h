@@ -25,6 +25,7 @@ TL_SHARE_STRUCT(summary, SummaryRow);
 struct update {
 	u64 epoch_cell, inserted_cell, floor_cell, counters;
 	s64 value;
+	u64 share; /* the start of the table's key: 0, or for a busy key the CPU plus one */
 	u64 key[]; /* the aggregation and the keys' tags, the bin, the keys' bits */
 };
 TL_SHARE_HEADER(update, UpdateHeader, key);
@@ -83,9 +84,10 @@ TL_INLINE bool tl_raise(u64 *record, u64 value)
 	return false;
 }
 
-TL_INLINE struct summary *tl_summary(void *map, struct update *update)
+/* The table's entry for an update's key and share, new if there is none. */
+TL_INLINE struct summary *tl_table_entry(void *map, struct update *update)
 {
-	struct summary *summary = bpf_map_lookup_elem(map, update->key), fresh = {};
+	struct summary *summary = bpf_map_lookup_elem(map, &update->share), fresh = {};
 	u32 index = update->inserted_cell;
 	u64 *inserted;
 
@@ -96,8 +98,29 @@ TL_INLINE struct summary *tl_summary(void *map, struct update *update)
 		return 0;
 	fresh.order = __sync_fetch_and_add(inserted, 1);
 	/* If this fails because another CPU was first, that is as good. */
-	bpf_map_update_elem(map, update->key, &fresh, BPF_NOEXIST);
-	return bpf_map_lookup_elem(map, update->key);
+	bpf_map_update_elem(map, &update->share, &fresh, BPF_NOEXIST);
+	return bpf_map_lookup_elem(map, &update->share);
+}
+
+/* After so many updates, a key gets an entry for each CPU, so that they write no common memory. */
+#define BUSY_KEY_UPDATES 1024
+TL_SHARE(u64, BUSY_KEY_UPDATES);
+
+TL_INLINE struct summary *tl_summary(void *map, struct update *update)
+{
+	u64 own_share = bpf_get_smp_processor_id() + 1;
+	struct summary *common, *own;
+
+	update->share = own_share;
+	own = bpf_map_lookup_elem(map, &update->share);
+	if (own)
+		return own;
+	update->share = 0;
+	common = tl_table_entry(map, update);
+	if (!common || common->count < BUSY_KEY_UPDATES)
+		return common;
+	update->share = own_share;
+	return tl_table_entry(map, update) ?: common;
 }
 
 TL_HIDDEN u64 tl_aggregate(struct scratch *s, void *even, void *odd, struct update *update,

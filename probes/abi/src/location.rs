@@ -59,6 +59,15 @@ impl Location {
         self.kind >= Self::memory(0, 0).kind
     }
 
+    /// Those that the value depends on, a bit for each.
+    pub const fn registers(self) -> u64 {
+        let index = ((self.scale != 0) as u64).unbounded_shl(self.index as u32);
+        match self.kind > Self::constant(0).kind {
+            true => 1_u64.unbounded_shl(self.register as u32) | index,
+            false => 0,
+        }
+    }
+
     const fn new(kind: LocationKind, register: u8, offset: i64) -> Self {
         Self {
             kind: kind as u8,

@@ -1,6 +1,7 @@
 //! What this kernel and these privileges allow. Everything is tried, not told from a version.
 
 mod causes;
+mod processor;
 mod usercopy;
 pub(crate) mod version;
 
@@ -13,6 +14,7 @@ pub(crate) use causes::{obstacle, refusal, require_kprobes, tracefs_refusal};
 use libbpf_rs::btf::Btf;
 use libbpf_rs::btf::types::Func;
 use libbpf_sys as abi;
+pub use processor::{has_shadow_stacks, has_trap_free_nop};
 pub use usercopy::check_user_reads;
 
 use crate::sys::bpf;

@@ -3,10 +3,12 @@
 mod aarch64;
 mod effect;
 mod jump;
+mod passage;
 mod x86_64;
 
 pub(crate) use effect::Effect;
 pub use jump::Jump;
+pub use passage::{Passage, Sum};
 
 use crate::elf::Machine;
 
@@ -22,6 +24,8 @@ pub struct Instruction {
     /// It changes nothing but the flags, and cannot fault.
     pub is_inert: bool,
     pub is_addition: bool,
+    /// The no-op that newer kernels turn into a call, and older ones refuse to probe.
+    pub is_long_nop: bool,
     /// A fixed address that it computes or reads.
     pub reference: Option<u64>,
 }
@@ -81,6 +85,17 @@ pub struct Architecture {
     pub goroutine: u8,
     /// What Go's stack check changes, when the goroutine is in its register.
     pub go_scratch: u64,
+    /// Absent where probes pass only inert instructions.
+    pub passing: Option<Passing>,
+}
+
+/// What moving a probe past instructions that do work needs to know.
+pub struct Passing {
+    pub passage: fn(&[u8], u64) -> Option<Passage>,
+    /// The stack pointer and the registers that a call preserves, a bit for each.
+    pub preserved: u64,
+    pub flags: u8,
+    pub instruction_pointer: u8,
 }
 
 impl Architecture {

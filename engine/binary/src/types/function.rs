@@ -82,11 +82,17 @@ impl Function {
         let read = || {
             let mut locals = at.info.locals(at.address, &self.name, at.copy.as_ref())?;
             for local in &mut locals.in_scope {
-                local.place.lose(|it| depends_on(it, self.spoiled));
+                local.place.lose(|it| it.registers() & self.spoiled != 0);
             }
             Some(locals)
         };
         at.locals.get_or_init(read).as_ref()
+    }
+
+    /// Where the values are that an event holds as its arguments.
+    pub fn fetched(&self) -> impl Iterator<Item = Location> {
+        let whole = self.parameters.iter().map(|it| it.location);
+        whole.chain(self.parts.iter().map(|it| it.location))
     }
 
     /// The parameter that a variable is to be read as.
@@ -100,15 +106,9 @@ impl Function {
         self.spoiled = registers;
         let parameters = self.parameters.iter_mut().map(|it| &mut it.location);
         for location in parameters.chain(self.parts.iter_mut().map(|it| &mut it.location)) {
-            if depends_on(*location, registers) {
+            if location.registers() & registers != 0 {
                 *location = Location::MISSING;
             }
         }
     }
-}
-
-fn depends_on(location: Location, registers: u64) -> bool {
-    let is_among = |register: u8| registers.unbounded_shr(register.into()) & 1 != 0;
-    location.kind > Location::constant(0).kind
-        && (is_among(location.register) || location.scale != 0 && is_among(location.index))
 }

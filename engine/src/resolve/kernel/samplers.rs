@@ -1,12 +1,13 @@
 //! The events that a sampler can count.
 
+use tracelua_probes::abi::{Location, WATCHED_ADDRESS};
 use tracelua_probes::{Point, Rate};
 
 use super::{hook, is_name};
 use crate::error::{Error, Result};
 use crate::hook::Resolved;
 use crate::suggest::quoted_suggestion;
-use crate::types::Function;
+use crate::types::{Function, Parameter};
 
 const HARDWARE: u32 = 0;
 const SOFTWARE: u32 = 1;
@@ -52,8 +53,16 @@ pub(crate) fn sampler(event: Option<&str>, rate: Rate) -> Result<Resolved> {
                 .absence_if(is_name(wanted)),
         );
     };
+    let address = Parameter {
+        name: Some("address".into()),
+        ty: None,
+        location: Location::register(WATCHED_ADDRESS, 0),
+        text: None,
+    };
     let function = Function {
         name: name.into(),
+        parameters: Vec::from_iter(name.ends_with("faults").then_some(address)),
+        typed_by: name.ends_with("faults").then_some("the event"),
         spec: format!("sampler:{name}"),
         ..Function::default()
     };

@@ -84,6 +84,17 @@ impl Hooks {
         &mut hooks[index]
     }
 
+    /// Those of the plain hook at an address, if there is one.
+    pub fn roles_at(&self, binary: &Binary, address: u64) -> Option<u16> {
+        let point = Point::Uprobe {
+            file: self.files.get(&binary.id())?.clone(),
+            offset: binary.address_to_offset(address)?,
+            semaphore: 0,
+            trampoline: false,
+        };
+        Some(self.resolved.hooks[*self.index.get(&point)?].roles)
+    }
+
     /// The hook that has a function's parameters. Of two at one instruction, the first counts.
     pub fn entry(&mut self, placed: &Placed, roles: u16) -> &mut Hook {
         let hook = self.at(

@@ -20,6 +20,6 @@ impl Instructions {
         let instruction = binary
             .offset_to_address(offset)
             .and_then(|address| code.instruction(address));
-        instruction.is_some_and(|it| it.handling == Handling::Emulated)
+        instruction.is_some_and(|it| it.handling == Handling::Emulated || code.is_trap_free(&it))
     }
 }

@@ -1,6 +1,7 @@
 //! Turns the specs of user-space probes into hooks.
 
 mod code;
+mod detours;
 mod entries;
 mod files;
 mod hooks;

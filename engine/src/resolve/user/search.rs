@@ -11,7 +11,7 @@ use super::files::{Arrival, Files, SpecFiles};
 use super::hooks::{Hooks, spot};
 use super::pattern::Pattern;
 use super::spec::{Place, Spec, file_name};
-use super::{Kind, Options, returns, sites, usdt, variables};
+use super::{Kind, Options, detours, returns, sites, usdt, variables};
 use crate::binary::Binary;
 use crate::error::{Error, Result};
 use crate::hook::Resolved;
@@ -161,6 +161,7 @@ impl<'a> Search<'a> {
             }
             _ => self.hooks.add_entries(&placed),
         }
+        detours::add_for_calls(&mut self.hooks, &placed);
         Ok(self.hooks.resolved)
     }
 

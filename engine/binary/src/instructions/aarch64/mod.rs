@@ -17,6 +17,7 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     entry_frame: (gimli::AArch64::SP, 0),
     goroutine: 28,
     go_scratch: u64::MAX,
+    passing: None,
 };
 
 #[derive(Clone, Copy)]
@@ -70,6 +71,7 @@ fn decode(bytes: &[u8], address: u64, known: &mut KnownAddresses) -> Option<Inst
         effect: effect::of(word, flow),
         writes,
         is_inert,
+        is_long_nop: false,
         is_addition: word.is(0xff00_0000, 0x8b00_0000),
         reference: reference(word, address, writes, known),
     })

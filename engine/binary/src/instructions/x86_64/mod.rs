@@ -1,6 +1,7 @@
 //! x86-64 instructions.
 
 mod effect;
+mod passage;
 mod retpoline;
 
 use iced_x86::{
@@ -8,11 +9,16 @@ use iced_x86::{
     Mnemonic, OpAccess, OpKind, Register,
 };
 
-use super::{Architecture, Flow, Handling, Instruction, Jump, KnownAddresses};
+use super::{Architecture, Flow, Handling, Instruction, Jump, KnownAddresses, Passing};
 
 /// `pt_regs` numbers of rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi and r8 to r15.
 const NUMBERS: [u8; 16] = [10, 11, 12, 5, 19, 4, 13, 14, 9, 8, 7, 6, 3, 2, 1, 0];
 const INSTRUCTION_POINTER: u8 = 16;
+const FLAGS: u8 = 18;
+/// r15 to r12, rbp, rbx and rsp.
+const PRESERVED: u64 = 0x3f | 1 << NUMBERS[4];
+const LONG_NOP: [u8; 5] = [0x66, 0x2e, 0x0f, 0x1f, 0x84];
+const PAGE: u64 = 4096;
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     decode,
@@ -23,6 +29,12 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     entry_frame: (gimli::X86_64::RSP, 8),
     goroutine: NUMBERS[14],
     go_scratch: 1 << NUMBERS[12] | 1 << NUMBERS[13],
+    passing: Some(Passing {
+        passage: passage::of,
+        preserved: PRESERVED,
+        flags: FLAGS,
+        instruction_pointer: INSTRUCTION_POINTER,
+    }),
 };
 
 fn transfer(bytes: &[u8], address: u64) -> Option<(u64, bool)> {
@@ -62,6 +74,8 @@ fn decode(bytes: &[u8], address: u64, _: &mut KnownAddresses) -> Option<Instruct
             _ => false,
         },
         is_addition: raw.mnemonic() == Mnemonic::Add,
+        // The kernel cannot rewrite one that lies across two pages.
+        is_long_nop: bytes.starts_with(&LONG_NOP) && address % PAGE + raw.len() as u64 <= PAGE,
         reference: match raw.mnemonic() {
             _ if raw.is_ip_rel_memory_operand() => Some(raw.ip_rel_memory_address()),
             _ if reads_memory => {

@@ -6,7 +6,9 @@ mod frames;
 mod ifunc;
 mod parts;
 mod placement;
+mod references;
 mod retpolines;
+mod shortcut;
 
 use std::cell::{OnceCell, RefCell};
 use std::ops::Range;
@@ -18,6 +20,7 @@ use rustc_hash::FxHashMap;
 pub(super) use crate::instructions::{Flow, Handling, Instruction};
 pub(super) use body::{Body, Destination, Exit};
 pub(super) use placement::Placement;
+pub(super) use shortcut::Shortcut;
 
 use crate::binary::{Binary, FunctionSymbol, Machine, Target};
 use crate::instructions::{Architecture, KnownAddresses};
@@ -178,6 +181,16 @@ impl Code {
 
     fn moves_stack(&self, instruction: &Instruction) -> bool {
         instruction.writes >> self.architecture.stack_pointer & 1 != 0
+    }
+
+    /// The stack pointer, and how much of the stack a return takes off it.
+    pub fn return_address_slot(&self) -> (u8, i32) {
+        let size = self.architecture.entry_frame.1;
+        (self.architecture.stack_pointer, size as i32)
+    }
+
+    pub fn instruction_pointer(&self) -> Option<u8> {
+        Some(self.architecture.passing.as_ref()?.instruction_pointer)
     }
 
     pub fn is_go(&self, address: u64) -> bool {

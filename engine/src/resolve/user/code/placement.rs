@@ -28,7 +28,8 @@ impl Code {
 
     /// A probe on this instruction or, if it may move, on the nearest that the kernel accepts.
     pub fn place_inside(&self, address: u64, may_move: bool) -> Option<Placement> {
-        if self.instruction(address)?.can_be_probed() {
+        let instruction = self.instruction(address)?;
+        if instruction.can_be_probed() || self.is_trap_free(&instruction) {
             return Some(Placement {
                 address,
                 ..Placement::default()
@@ -67,7 +68,8 @@ impl Code {
             let is_cheap = instruction.handling == Handling::Emulated
                 && !matches!(instruction.flow, Flow::Call(_))
                 && (!body.has_tables || self.moves_stack(&instruction));
-            if is_cheap {
+            let is_unjoined = address == first || !body.has_tables;
+            if is_cheap || is_unjoined && self.is_trap_free(&instruction) {
                 return Some(placement);
             }
             if instruction.can_be_probed() {

@@ -9,12 +9,12 @@ use std::sync::Arc;
 pub(super) use note::{Note, notes};
 pub(crate) use pages::PageSharing;
 
-use super::Options;
 use super::code::Code;
 use super::files::Files;
 use super::hooks::Hooks;
 use super::pattern::glob;
 use super::spec::{Place, Spec, file_name};
+use super::{Options, detours};
 use crate::binary::Binary;
 use crate::error::{Error, Result};
 use crate::suggest::{printable, suggestion};
@@ -131,7 +131,7 @@ pub(super) fn add(
     options: &Options,
 ) -> Result<bool> {
     let binary = &code.binary;
-    let mut is_found = false;
+    let mut found = Vec::new();
     for note in notes(binary).iter().filter(|note| note.matches(pattern)) {
         // A note outlives code that the linker threw away.
         if !code
@@ -175,9 +175,10 @@ pub(super) fn add(
         hooks
             .of_kind(binary, note.address, semaphore, false, &function)
             .is_entry = true;
-        is_found = true;
+        found.push(note.address);
     }
-    Ok(is_found)
+    detours::add_for_static_probes(hooks, code, &found);
+    Ok(!found.is_empty())
 }
 
 pub(super) fn unknown(name: &str, files: &[Arc<Binary>], is_target: bool) -> Error {
