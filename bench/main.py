@@ -8,8 +8,10 @@ import sys
 import tempfile
 
 import languages
+import memory
 import per_hit
 import real_work
+import shapes
 import start_up
 from harness import FIXTURES, Bench, Wrong, run
 
@@ -20,8 +22,13 @@ BENCHMARKS = {
         per_hit.upvalue,
         per_hit.endbr,
         per_hit.stacks,
-        per_hit.returns,
         per_hit.walk,
+        shapes.shapes,
+        shapes.latency,
+        shapes.steps,
+        shapes.scaling,
+        shapes.printing,
+        memory.memleak,
         start_up.start,
         start_up.attach,
         start_up.family,

@@ -10,7 +10,7 @@ on_end(function() print("result", right(), probe:stats().lost, probe:stats().whe
 """
 COUNT = """
 local calls = count{quiet=true}
-local probe = KIND("leaf", OPTIONS, function() calls:add() end)
+local probe = KIND("SPEC", function() calls:add() end)
 local function right() return calls:get() end
 """
 UPVALUE = """
@@ -66,8 +66,8 @@ def without_frame_pointers(bench):
     return build("without_fp", bench.options.source, "-fomit-frame-pointer")
 
 
-def count_script(kind="uprobe", options="{}"):
-    return COUNT.replace("KIND", kind).replace("OPTIONS", options)
+def count_script(kind="uprobe", spec="leaf"):
+    return COUNT.replace("KIND", kind).replace("SPEC", spec)
 
 
 def microseconds(process):
@@ -85,10 +85,10 @@ def ours(bench, program, script, where="kernel"):
     return measure
 
 
-def theirs(bench, program, key="", kind="uprobe"):
+def theirs(bench, program, key=""):
     def measure():
         hits = bench.scaled(HITS)
-        script = f"{kind}:{program}:leaf {{ @{key} = count(); }}"
+        script = f"uprobe:{program}:leaf {{ @{key} = count(); }}"
         process = run(*bench.bpftrace(script, "-c", f"{program} {hits}"))
         require(bpftrace_total(process) == hits, f"bpftrace did not count {hits} hits")
         return microseconds(process)
@@ -107,7 +107,7 @@ def compare_counts(bench, program, bound, script=count_script()):
 
 def count(bench):
     """a plain count, per hit"""
-    compare_counts(bench, with_frame_pointers(bench), 1.05)
+    compare_counts(bench, with_frame_pointers(bench), 1.0)
 
 
 def upvalue(bench):
@@ -137,23 +137,6 @@ def stacks(bench):
     bench.report("count by stack / ustack", kernel / ustack, target=("<=", 0.5))
     bench.report("count by stack / dw_ustack", kernel / dw_ustack, target=("<=", 0.25))
     bench.report("each stack to Lua / ustack", lua / ustack, target=("<=", 0.75))
-
-
-def returns(bench):
-    """a count of returns, per call"""
-    program = with_frame_pointers(bench)
-    ways = {
-        "tracelua, as it chooses": "{}",
-        "tracelua, probes on the exits": "{trampoline=false}",
-        "tracelua, the kernel's trampoline": "{trampoline=true}",
-    }
-    contenders = {
-        label: ours(bench, program, count_script("uretprobe", options))
-        for label, options in ways.items()
-    }
-    contenders["bpftrace uretprobe"] = theirs(bench, program, kind="uretprobe")
-    for label, (cost,) in zip(contenders, bench.in_turns(**contenders)):
-        bench.report(label, cost, "µs")
 
 
 def their_walk(bench, program, loop):

@@ -75,36 +75,58 @@ TL_INLINE void tl_count_unseen(struct scratch *s, s64 change)
 }
 
 /* Sets the key for the frame that starts here, or for the one that has just returned to here. */
-TL_API u64 tl_call_locate(struct scratch *s, u64 returned)
+TL_INLINE void tl_call_set_key(struct scratch *s, bool returned)
 {
-	struct calls_state *state;
+	struct calls_state *state = &s->calls;
 	u64 top = 0;
 
-	if (!s)
-		return 0;
-	state = &s->calls;
 	state->frame_start = s->regs[REG_SP] - (returned ? RETURN_ADDRESS_SIZE : 0);
 	state->key = (struct call_key){
 		.position = state->frame_start,
-		.process = bpf_get_current_pid_tgid() >> 32,
+		.process = tl_current()->tgid,
 		.declaration = s->event.declaration,
 	};
-	state->fingerprint = 0;
 	if (state->roles & (ROLE_WRAPPED_ENTRY | ROLE_WRAPPED_RETURN)) {
 		state->key.context = state->rewind;
-		state->return_address = 1;
-		return 0;
+	} else if (state->roles & ROLE_GOROUTINE) {
+		/* A goroutine's stack moves, but a frame keeps its distance from the top. */
+		state->key.context = s->regs[REG_GOROUTINE];
+		tl_read(&top, sizeof(top), state->key.context + GOROUTINE_STACK_TOP);
+		state->key.position -= top;
 	}
+}
+
+/* Notes what tells that frame's call from others in its place. */
+TL_INLINE void tl_call_identify(struct scratch *s, bool returned)
+{
+	struct calls_state *state = &s->calls;
+
+	state->fingerprint = 0;
+	state->return_address = 1;
+	if (state->roles & (ROLE_WRAPPED_ENTRY | ROLE_WRAPPED_RETURN))
+		return;
 	state->return_address = returned ? s->regs[REG_IP] : tl_return_address(s);
-	if (!(state->roles & ROLE_GOROUTINE)) {
+	if (!(state->roles & ROLE_GOROUTINE))
 		state->fingerprint = tl_call_fingerprint(s);
+}
+
+TL_API u64 tl_call_locate(struct scratch *s, u64 returned)
+{
+	if (!s)
 		return 0;
-	}
-	/* A goroutine's stack moves, but a frame keeps its distance from the top. */
-	state->key.context = s->regs[REG_GOROUTINE];
-	tl_read(&top, sizeof(top), state->key.context + GOROUTINE_STACK_TOP);
-	state->key.position -= top;
+	tl_call_set_key(s, returned);
+	tl_call_identify(s, returned);
 	return 0;
+}
+
+/* Whether a call may be under the key. Most of a tail-called function's hits have none. */
+TL_API u64 tl_call_may_exist(struct scratch *s)
+{
+	s = tl_as_map_value(s);
+	if (!s)
+		return 0;
+	tl_call_set_key(s, false);
+	return tl_any_displaced() || bpf_map_lookup_elem(&calls, &s->calls.key) || tl_may_inherit(s);
 }
 
 /* Puts a new call under the key, as the last of a chain of this length. Returns 0 on success. */
@@ -236,16 +258,16 @@ TL_INLINE void tl_call_restore(struct scratch *s)
 #endif
 }
 
-/* Ends the keyed call, and makes it the event. Returns whether it could. */
-TL_API u64 tl_call_end(struct scratch *s)
+/* Ends the keyed call, which may be given, and makes it the event. Returns whether it could. */
+TL_API u64 tl_call_end(struct scratch *s, struct call *call)
 {
-	struct call *call;
 	struct hook *hook;
 
 	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
-	call = tl_call_lookup(s);
+	if (!call)
+		call = tl_call_lookup(s);
 	if (!call || call->return_address != s->calls.return_address)
 		return 0;
 	s->calls.call = *call;
@@ -279,10 +301,21 @@ TL_API u64 tl_call_end(struct scratch *s)
 }
 
 /* At a return: reports the last call of the chain, and leaves the others for the next rounds. */
-TL_INLINE bool tl_call_return(struct scratch *s, bool returned)
+TL_API u64 tl_call_return(struct scratch *s, u64 returned)
 {
-	tl_call_locate(s, returned);
-	if ((tl_any_displaced() && !tl_call_select(s)) || !tl_call_end(s))
+	struct call *call = 0;
+
+	s = tl_as_map_value(s);
+	if (!s)
+		return false;
+	tl_call_set_key(s, returned);
+	if (!tl_any_displaced()) {
+		call = bpf_map_lookup_elem(&calls, &s->calls.key);
+		if (!call && !tl_may_inherit(s))
+			return false;
+	}
+	tl_call_identify(s, returned);
+	if ((!call && !tl_call_select(s)) || !tl_call_end(s, call))
 		return false;
 	tl_count_unseen(s, -(s64)s->calls.call.unseen);
 	s->calls.ending = s->calls.call.chain - 1;
@@ -342,7 +375,7 @@ TL_API int tl_call_next(struct scratch *s)
 		tl_call_restore(s);
 	if (state->ending) {
 		state->key.shelf = state->ending--;
-		if (tl_call_end(s))
+		if (tl_call_end(s, 0))
 			return 1;
 		tl_count_unseen(s, state->ending + 1);
 		state->ending = 0;
@@ -357,7 +390,7 @@ TL_API int tl_call_next(struct scratch *s)
 	if (state->roles & ROLE_WRAPPED_RETURN) {
 		tl_call_locate(s, true);
 		state->roles = 0;
-		return tl_call_end(s) != 0;
+		return tl_call_end(s, 0) != 0;
 	}
 
 	if (tl_take_role(s, ROLE_LAND) && tl_call_return(s, true))
@@ -369,9 +402,11 @@ TL_API int tl_call_next(struct scratch *s)
 	if (tl_take_role(s, ROLE_UNSEEN))
 		tl_count_unseen(s, 1);
 	if (state->roles & (ROLE_ENTER | ROLE_ARRIVE | ROLE_REENTERED)) {
-		tl_call_locate(s, false);
-		if (!(state->roles & ROLE_ENTER) || !tl_call_enter_afresh(s))
-			starts = tl_call_arrive(s);
+		if (state->roles & ROLE_ENTER || tl_call_may_exist(s)) {
+			tl_call_locate(s, false);
+			if (!(state->roles & ROLE_ENTER) || !tl_call_enter_afresh(s))
+				starts = tl_call_arrive(s);
+		}
 		state->roles &= ~(ROLE_ENTER | ROLE_ARRIVE | ROLE_REENTERED);
 	}
 	if (tl_take_role(s, ROLE_JUMP)) {

@@ -98,6 +98,13 @@ TL_INLINE bool tl_note_caller(struct scratch *s)
 	return caller && caller->parent;
 }
 
+TL_INLINE bool tl_may_inherit(struct scratch *s)
+{
+	struct caller *caller = bpf_map_lookup_elem(&callers, &s->calls.key.process);
+
+	return caller && caller->parent;
+}
+
 /* Whether a fork may have shared s->calls.call with another process. */
 TL_INLINE bool tl_call_is_shared(struct scratch *s)
 {

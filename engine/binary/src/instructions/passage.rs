@@ -11,6 +11,10 @@ pub struct Passage {
     pub stack: Option<Range<i64>>,
     /// It writes to those. It writes to no other memory.
     pub stores: bool,
+    /// It sets a whole register to the word at this address.
+    pub loads: Option<u64>,
+    /// It cannot fault only if this register has the offset of a thread-local variable.
+    pub thread_offset: Option<u8>,
 }
 
 /// `to = from + addend + offset`, with registers numbered in the order of `pt_regs`.

@@ -1,7 +1,7 @@
 //! The x86-64 instructions that a probe can be moved past.
 
 use iced_x86::{
-    Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Code, Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
     Register,
 };
 
@@ -16,6 +16,7 @@ pub(super) fn of(bytes: &[u8], address: u64) -> Option<Passage> {
     let is_plain = |register: Register| register.is_gpr() || register.is_xmm();
     let mut operands = 0..it.op_count();
     if !is_harmless(it.mnemonic())
+        || it.mnemonic() == Mnemonic::Pxor && it.op1_kind() == OpKind::Memory
         || it.has_lock_prefix()
         || it.is_string_instruction()
         || operands.any(|at| it.op_kind(at) == OpKind::Register && !is_plain(it.op_register(at)))
@@ -26,23 +27,28 @@ pub(super) fn of(bytes: &[u8], address: u64) -> Option<Passage> {
         sum: sum(&it),
         stack: None,
         stores: false,
+        loads: (it.code() == Code::Mov_r64_rm64 && it.is_ip_rel_memory_operand())
+            .then(|| it.ip_rel_memory_address()),
+        thread_offset: None,
     };
     for used in InstructionInfoFactory::new().info(&it).used_memory() {
         let stores = !matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
         let (place, size) = (used.displacement(), used.memory_size().size() as i64);
         match (used.segment(), used.base(), used.index()) {
             (Register::FS, Register::None, Register::None) if !stores && place < THREAD_HEADER => {}
+            (Register::FS, base, Register::None) if !stores && place == 0 && base.is_gpr64() => {
+                passage.thread_offset = number(base);
+            }
             (Register::FS | Register::GS, ..) => return None,
             (_, Register::RSP, Register::None) => {
                 passage.stack = Some(place as i64..place as i64 + size);
                 passage.stores = stores;
             }
-            _ if !stores && it.is_ip_rel_memory_operand() && it.mnemonic() != Mnemonic::Pxor => {}
+            _ if !stores && it.is_ip_rel_memory_operand() => {}
             _ => return None,
         }
     }
-    let needs_alignment = it.mnemonic() == Mnemonic::Pxor && passage.stack.is_some();
-    (!needs_alignment).then_some(passage)
+    Some(passage)
 }
 
 /// Those that raise no exception of their own, and use no memory but their operand.
@@ -75,10 +81,18 @@ fn is_harmless(mnemonic: Mnemonic) -> bool {
             | Rol
             | Ror
             | Imul
+            | Cqo
+            | Cdq
             | Sete
             | Setne
+            | Setg
+            | Setl
+            | Seta
+            | Setb
             | Cmove
             | Cmovne
+            | Cmovs
+            | Cmovle
             | Movd
             | Movq
             | Movss
@@ -128,7 +142,7 @@ mod tests {
             (&[0x48, 0x8d, 0x04, 0x37], true),     // lea (%rdi,%rsi), %rax
             (&[0x48, 0x89, 0x05, 0, 1, 0, 0], false), // mov %rax, 0x100(%rip)
             (&[0x48, 0x8b, 0x07], false),          // mov (%rdi), %rax
-            (&[0x64, 0x8b, 0x00], false),          // mov %fs:(%rax), %eax
+            (&[0x64, 0x89, 0x00], false),          // mov %eax, %fs:(%rax)
             (&[0x48, 0x8b, 0x04, 0x3c], false),    // mov (%rsp,%rdi), %rax
             (&[0x0f, 0x29, 0x04, 0x24], false),    // movaps %xmm0, (%rsp)
             (&[0x48, 0xf7, 0xf6], false),          // div %rsi

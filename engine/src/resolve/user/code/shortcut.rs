@@ -138,6 +138,8 @@ impl Code {
     fn shortcut(&self, start: u64, own_frame: Range<i64>) -> Option<Shortcut> {
         let passing = self.architecture.passing.as_ref()?;
         let (mut passed, mut depth) = (Vec::new(), 0);
+        // The registers that hold what the loader put into the global offset table.
+        let mut from_loader = 0_u64;
         for instruction in self.sweep(start).take(FURTHEST) {
             if instruction.handling == Handling::Emulated {
                 // Not every kernel's stand-in for a call knows of shadow stacks.
@@ -153,6 +155,21 @@ impl Code {
             }
             let address = instruction.address;
             let passage = self.with_bytes(address, |bytes| (passing.passage)(bytes, address))?;
+            if passage
+                .thread_offset
+                .is_some_and(|it| from_loader >> it & 1 == 0)
+            {
+                return None;
+            }
+            from_loader &= !instruction.writes;
+            let is_slot = |it| {
+                self.binary
+                    .section_range(".got")
+                    .is_some_and(|got| got.contains(&it))
+            };
+            if passage.loads.is_some_and(is_slot) {
+                from_loader |= instruction.writes;
+            }
             if let Some(used) = passage.stack {
                 let room = if passage.stores { &own_frame } else { &STACK };
                 if used.start + depth < room.start || used.end + depth > room.end {
