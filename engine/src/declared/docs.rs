@@ -75,7 +75,8 @@ pub(crate) const BUILTINS: &[Builtin<Probing>] = &[
         Some(declare::sampler),
         "fun(spec: integer|table, options?: ProbeOptions, action: function): Probe",
         "Runs the action this many times for each second of CPU time, or as \
-         `{event=\"page-faults\", period=100}` or `{event=\"cycles\", hz=99}` says. \
+         `{event=\"page-faults\", period=100}` or `{event=\"cycles\", hz=99}` says. At a fault, the \
+         action gets the address. \
          `{guest=\"gdb.sock\", symbols=\"kernel.elf\", hz=49}` samples a virtual machine from outside.",
     ),
     entry(
