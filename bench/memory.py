@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from harness import FIXTURES, Bench, build, copy_library, run
+from per_hit import microseconds
 from real_work import private_libraries
 from shapes import Contender
 
@@ -23,12 +24,19 @@ def memleak(bench: Bench) -> None:
 
         return measure
 
-    (exits,), (trampoline,) = bench.in_turns(
+    def traps() -> tuple[float, ...]:
+        script = 'uretprobe("malloc", {inlined=false}, function() end) uprobe("free", {inlined=false}, function() end)'
+        command = bench.tracelua(script, "-c", f"{program} churn {bench.scaled(ROUNDS)}")
+        return microseconds(run(*command, env=private_libraries()))
+
+    (floor,), (exits,), (trampoline,) = bench.in_turns(
+        traps=traps,
         exits=contender("churn", ROUNDS, finds=r"\b12345\b"),
         trampoline=contender("churn", ROUNDS, "--trampoline", finds=r"\b12345\b"),
     )
     bench.report("a malloc and a free", exits, "µs")
     bench.report("the same with --trampoline", trampoline, "µs")
+    bench.report("the same with empty actions", floor, "µs")
     for label, work, rounds, finds in [
         ("mallocs and frees", "churn", 300 * ROUNDS, "touched and"),
         ("nothing but page faults", "grow", ROUNDS, r"^\s+grow\+"),

@@ -85,6 +85,11 @@ def latency(bench: Bench) -> None:
         us = ours(bench, LATENCY.replace("SPEC", function).replace("TRAMPOLINE", trampoline), command, hits)
         them = theirs(bench, THEIR_LATENCY.replace("PLACE", f"{program}:{function}"), command, hits)
         compare(bench, label, us, them, bound)
+    command, place = f"{anywhere} pushes {hits}", f"{anywhere}:pushes"
+    exit_at = run("objdump", "--disassemble=pushes", anywhere).find(r"^ +(\w+):.*\sret")[1]
+    traps = f"uprobe:{place} {{ }} uprobe:{anywhere}:0x{exit_at} {{ @ = count(); }}"
+    them = theirs(bench, THEIR_LATENCY.replace("PLACE", place), command, hits)
+    compare(bench, "the floor: bpftrace on an entry and a ret", theirs(bench, traps, command, hits), them, None)
 
 
 def steps(bench: Bench) -> None:

@@ -4,6 +4,7 @@ pub mod support;
 
 use std::env::consts::ARCH;
 use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
 
 use libtest_mimic::{Arguments, Completion, Trial};
 use support::case::{Case, Check};
@@ -14,6 +15,8 @@ use support::{
 const OUTPUT_FILE: &str = "trace.out";
 /// A check mostly waits for the kernel, which removes one tracefs event at a time.
 const HOST_THREADS: usize = 4;
+/// Longer checks are named, for whoever has to keep `make test` short.
+const WORTH_A_REMARK: Duration = Duration::from_secs(4);
 
 fn main() -> ExitCode {
     let build_for = std::env::var("TRACELUA_BUILD_FIXTURES").ok();
@@ -125,6 +128,7 @@ fn run(case: &str, check: &Check, command: Option<&str>) -> Result<(), String> {
         true => (Some(MACHINE.write()), None),
         false => (None, Some(MACHINE.read())),
     };
+    let start = Instant::now();
     let detaches_at_once = check.many_sites && !in_guest();
     let mut running = invocation(&scratch, check, command)
         .envs(&check.env)
@@ -132,6 +136,10 @@ fn run(case: &str, check: &Check, command: Option<&str>) -> Result<(), String> {
         .start();
     running.send(&check.stdin);
     let outcome = running.finish();
+    if start.elapsed() > WORTH_A_REMARK {
+        let (seconds, name) = (start.elapsed().as_secs(), check.name.as_deref());
+        eprintln!("{seconds} s: {case}/{}", name.unwrap_or_default());
+    }
     let output = match check.shell {
         Some(_) => outcome.stdout.clone(),
         None => scratch.read(OUTPUT_FILE),
