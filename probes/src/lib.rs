@@ -4,6 +4,7 @@
 
 pub mod attach;
 pub mod calibration;
+pub mod cgroup;
 pub mod code;
 pub mod command;
 pub mod cpu_time;
