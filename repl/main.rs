@@ -89,6 +89,12 @@ fn describe_tracer(options: &Options, console: &Console) -> Result<Builder, Fail
     if let Some(pid) = options.pid {
         builder = builder.pid(pid);
     }
+    if let Some(path) = &options.cgroup {
+        builder = builder.cgroup(path);
+    }
+    if let Some(id) = &options.container {
+        builder = builder.container(id);
+    }
     if let Some(duration) = options.duration {
         builder = builder.duration(duration);
     }
@@ -100,7 +106,8 @@ fn describe_tracer(options: &Options, console: &Console) -> Result<Builder, Fail
 
 fn trace(tracer: &mut Tracer, options: &Options, console: &Console) -> Result<Summary, Failure> {
     tracer.start()?;
-    let is_open_ended = tracer.target_pid().is_none() && options.duration.is_none();
+    let ends_with_a_process = tracer.target_pid().is_some() && !options.has_cgroup();
+    let is_open_ended = !ends_with_a_process && options.duration.is_none();
     if is_open_ended && !tracer.is_idle() && std::io::stderr().is_terminal() {
         console.diagnose("tracing; Ctrl-C ends the run");
     }

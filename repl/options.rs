@@ -41,6 +41,14 @@ pub struct Options {
     #[arg(short = 'p', value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pub pid: Option<u32>,
 
+    /// Trace every process in this cgroup and below it, and stop when the cgroup is removed
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["command", "pid", "container"])]
+    pub cgroup: Option<PathBuf>,
+
+    /// Trace every process in this container, and stop when it ends; a prefix of the id will do
+    #[arg(long, value_name = "ID", conflicts_with_all = ["command", "pid"])]
+    pub container: Option<String>,
+
     /// Stop after this long: a number of seconds, or a time such as 500ms or 5m
     #[arg(short = 'd', value_name = "TIME", value_parser = duration, allow_negative_numbers = true)]
     pub duration: Option<Duration>,
@@ -170,9 +178,9 @@ impl Options {
             options.list = Some(pattern.to_string_lossy().into());
         }
         if options.words_after_dashes.is_some()
-            && (options.command.is_some() || options.pid.is_some())
+            && (options.command.is_some() || options.pid.is_some() || options.has_cgroup())
         {
-            let message = "a run has one target: give only one of -c, -p and -- COMMAND";
+            let message = "a run has one target: give only one of -c, -p, --cgroup, --container and -- COMMAND";
             return Err(Self::command().error(ErrorKind::ArgumentConflict, message));
         }
         Ok(options)
@@ -193,6 +201,10 @@ impl Options {
             Some(words) if words.is_empty() => Err(Failure::usage("the command to trace is empty")),
             words => Ok(words),
         }
+    }
+
+    pub fn has_cgroup(&self) -> bool {
+        self.cgroup.is_some() || self.container.is_some()
     }
 
     pub fn has_command(&self) -> bool {
@@ -258,6 +270,9 @@ mod tests {
             "tracelua -c ls -p 1",
             "tracelua -p 1 tool -c ls",
             "tracelua -p 1 -- ls",
+            "tracelua --cgroup /a --container b",
+            "tracelua --cgroup /a tool -p 1",
+            "tracelua --container b -- ls",
         ] {
             assert_eq!(
                 parse(line).unwrap_err().kind(),

@@ -57,6 +57,9 @@ void tracelua_options_free(tracelua_options *options);
 /* The target is a command, or a process, which may be this one. Lists end with a null. */
 int tracelua_options_command(tracelua_options *options, const char *const *words);
 int tracelua_options_pid(tracelua_options *options, uint32_t pid);
+/* Or it is every process in a cgroup v2 and below it, or in the container whose id starts so. */
+int tracelua_options_cgroup(tracelua_options *options, const char *path);
+int tracelua_options_container(tracelua_options *options, const char *id);
 int tracelua_options_duration(tracelua_options *options, double seconds);
 /* Detaches the costliest probes once probes take more than this share of the target's CPU time. */
 int tracelua_options_max_overhead(tracelua_options *options, double percent);

@@ -95,6 +95,25 @@ extern "C" fn tracelua_options_pid(options: Option<&mut Builder>, pid: u32) -> c
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn tracelua_options_cgroup(
+    options: Option<&mut Builder>,
+    path: *const c_char,
+) -> c_int {
+    // SAFETY: the header's rule for strings.
+    change(options, unsafe { os_str(path) }, Builder::cgroup)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tracelua_options_container(
+    options: Option<&mut Builder>,
+    id: *const c_char,
+) -> c_int {
+    // SAFETY: the header's rule for strings.
+    let id = unsafe { os_str(id) }.map(OsStr::to_string_lossy);
+    change(options, id, Builder::container)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn tracelua_options_duration(options: Option<&mut Builder>, seconds: f64) -> c_int {
     change(options, duration(seconds), Builder::duration)
 }

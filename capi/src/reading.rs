@@ -79,6 +79,7 @@ extern "C" fn tracelua_summary(
         let (ending, status) = match summary.ending {
             Ending::CommandEnded(status) => ("command_ended", Some(status)),
             Ending::ProcessEnded => ("process_ended", None),
+            Ending::CgroupRemoved => ("cgroup_removed", None),
             Ending::TimeUp => ("time_up", None),
             Ending::Exited => ("exited", None),
             Ending::Idle => ("idle", None),

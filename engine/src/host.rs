@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use tracelua_probes::cgroup::Cgroup;
 use tracelua_probes::{Inspector, Runtime, Settings, TargetInfo};
 
 use crate::binary::Binaries;
@@ -69,7 +70,6 @@ impl Host {
         target: Option<TargetInfo>,
         output: OutputListener,
     ) -> Self {
-        let target_pid = target.as_ref().map(|it| it.pid);
         let target_state = match target.as_ref().and_then(|it| it.command.as_ref()) {
             Some(_) => TargetState::Held,
             None => TargetState::Running,
@@ -77,7 +77,7 @@ impl Host {
         Self {
             target_state: Cell::new(target_state),
             inspector: Inspector::default(),
-            runtime: Rc::new(LazyRuntime::new(settings.clone(), target_pid)),
+            runtime: Rc::new(LazyRuntime::new(settings.clone(), target.as_ref())),
             notices,
             binaries,
             target,
@@ -97,8 +97,17 @@ impl Host {
         }
     }
 
+    /// A cgroup need not have a first process.
     pub fn target_pid(&self) -> Option<u32> {
-        self.target.as_ref().map(|target| target.pid)
+        self.target
+            .as_ref()
+            .map(|it| it.pid)
+            .filter(|&pid| pid != 0)
+    }
+
+    /// The target, if it is one.
+    pub fn cgroup(&self) -> Option<&Cgroup> {
+        self.target.as_ref()?.cgroup.as_deref()
     }
 
     pub fn runtime(&self) -> Result<Arc<Runtime>> {

@@ -3,7 +3,8 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use tracelua_probes::{Runtime, Settings, features};
+use tracelua_probes::cgroup::Cgroup;
+use tracelua_probes::{Runtime, Settings, TargetInfo, features};
 
 use crate::error::Result;
 
@@ -12,14 +13,16 @@ pub(crate) struct LazyRuntime {
     settings: Settings,
     /// Whether the target is this process.
     traces_itself: bool,
+    cgroup: Option<Arc<Cgroup>>,
     loaded: OnceCell<Arc<Runtime>>,
 }
 
 impl LazyRuntime {
-    pub fn new(settings: Settings, target_pid: Option<u32>) -> Self {
+    pub fn new(settings: Settings, target: Option<&TargetInfo>) -> Self {
         Self {
             settings,
-            traces_itself: target_pid == Some(std::process::id()),
+            traces_itself: target.is_some_and(|it| it.pid == std::process::id()),
+            cgroup: target.and_then(|it| it.cgroup.clone()),
             loaded: OnceCell::new(),
         }
     }
@@ -28,8 +31,12 @@ impl LazyRuntime {
         if let Some(runtime) = self.loaded.get() {
             return Ok(runtime.clone());
         }
-        let runtime =
-            Runtime::new(self.settings.clone(), self.traces_itself).map_err(features::blame)?;
+        let runtime = Runtime::new(
+            self.settings.clone(),
+            self.traces_itself,
+            self.cgroup.clone(),
+        )
+        .map_err(features::blame)?;
         Ok(self.loaded.get_or_init(|| runtime).clone())
     }
 

@@ -131,6 +131,11 @@ pub struct HeldFile {
 }
 
 impl HeldFile {
+    /// Then other files may be views of the same one, which is what the kernel probes.
+    pub fn is_on_overlay(&self) -> bool {
+        rustix::fs::fstatfs(&*self.file).is_ok_and(|it| it.f_type == libc::OVERLAYFS_SUPER_MAGIC)
+    }
+
     /// A path that leads this process to the open file.
     pub(crate) fn link(&self) -> String {
         format!("/proc/self/fd/{}", self.file.as_raw_fd())

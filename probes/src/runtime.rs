@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,6 +12,7 @@ use crate::abi::{
     self, CELL_HAS_TARGET, CLAIM_TRIES, Config, Count, FIXED_COUNTERS, FixedCounter, MapName,
     ProgramName,
 };
+use crate::cgroup::Cgroup;
 use crate::code::Action;
 use crate::loader::Loader;
 use crate::sys;
@@ -24,6 +26,7 @@ const QUIESCE_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Runtime {
     settings: Settings,
     cpu_count: usize,
+    cgroup: Option<Arc<Cgroup>>,
     loader: Loader,
     claims: Shared,
     cells: Shared,
@@ -37,8 +40,13 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Unless `hears_host`, probes pass over the whole of this process.
-    pub fn new(settings: Settings, hears_host: bool) -> Result<Arc<Self>> {
+    /// Unless `hears_host`, probes pass over the whole of this process. `cgroup` is the target, if
+    /// that is one.
+    pub fn new(
+        settings: Settings,
+        hears_host: bool,
+        cgroup: Option<Arc<Cgroup>>,
+    ) -> Result<Arc<Self>> {
         if settings.captures_libbpf_log {
             program::capture_log();
         }
@@ -58,11 +66,17 @@ impl Runtime {
             },
             notes_syscalls: 0,
             tai_offset: tai_offset(),
+            cgroup: 0,
+            cgroup_level: 0,
             entry: [0; 2],
         };
         let mut loader = Loader::new(config)?;
         if config.pid_namespace != 0 {
             loader.config.tracer_tgid = loader.load(&support(ProgramName::OwnTgid), &[])?.run()?;
+        }
+        if let Some(cgroup) = &cgroup {
+            loader.config.cgroup_level = level_of(cgroup, &loader)?;
+            loader.config.cgroup = cgroup.id;
         }
         let map = |name| loader.map(name).expect("the runtime declares it");
         let blocks = FIXED_COUNTERS / abi::COUNTS..map(MapName::Counters).max_entries();
@@ -81,7 +95,13 @@ impl Runtime {
             loader,
             settings,
             cpu_count: cpus,
+            cgroup,
         }))
+    }
+
+    /// The one that `Scope::Cgroup` means.
+    pub fn cgroup(&self) -> Option<&Cgroup> {
+        self.cgroup.as_deref()
     }
 
     pub fn settings(&self) -> &Settings {
@@ -150,6 +170,11 @@ impl Runtime {
         self.cells.words()[CELL_HAS_TARGET as usize].store(1, Ordering::SeqCst);
     }
 
+    /// Whether the kernel keeps the target's roll yet.
+    pub fn has_target(&self) -> bool {
+        self.cells.words()[CELL_HAS_TARGET as usize].load(Ordering::SeqCst) != 0
+    }
+
     /// `abi::COUNTS` counters in a row, all zero.
     pub fn counter(self: &Arc<Self>) -> Result<Counter> {
         let block = self.counter_blocks.take()?;
@@ -209,6 +234,17 @@ impl Runtime {
 fn tai_offset() -> i32 {
     let [utc, tai] = [libc::CLOCK_REALTIME, libc::CLOCK_TAI].map(sys::read_clock);
     (tai.as_secs_f64() - utc.as_secs_f64()).round() as i32
+}
+
+/// How far a cgroup is below the machine's root.
+fn level_of(cgroup: &Cgroup, loader: &Loader) -> Result<i64> {
+    let program = loader.load(&support(ProgramName::CgroupLevel), &[])?;
+    let descriptor = cgroup.directory.as_raw_fd() as u64;
+    match sys::bpf::run(program.as_fd(), &mut [descriptor]) {
+        Ok(level @ 0..) if !cgroup.is_removed() => Ok(level.into()),
+        Ok(_) => Err(Error::Target("the target's cgroup has been removed".into())),
+        Err(error) => Err(Error::system("look at the target's cgroup", error)),
+    }
 }
 
 fn support(entry: ProgramName) -> Flavour {

@@ -36,6 +36,10 @@ pub fn is_before_exec(pid: u32) -> bool {
     stat_field(&format!("/proc/{pid}"), FLAGS).is_some_and(|it: u32| it & PF_FORKNOEXEC != 0)
 }
 
+pub fn process_of(tid: u32) -> Option<u32> {
+    status_field(&tid.to_string(), "Tgid")?.parse().ok()
+}
+
 pub(crate) fn parent_of(pid: u32) -> Option<u32> {
     stat_field(&format!("/proc/{pid}"), PARENT)
 }

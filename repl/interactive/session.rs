@@ -156,6 +156,7 @@ impl<'a> Session<'a> {
         let what = match ending.filter(|_| is_new_end && self.terminal.is_some()) {
             Some(Ending::CommandEnded(status)) => format!("the command has ended ({status})"),
             Some(Ending::ProcessEnded) => "the process has ended".into(),
+            Some(Ending::CgroupRemoved) => "the cgroup has been removed".into(),
             Some(Ending::TimeUp) => "the time is up".into(),
             _ => return,
         };

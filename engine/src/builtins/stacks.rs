@@ -367,9 +367,9 @@ fn address(name: &str, lua: &Lua, arguments: MultiValue) -> mlua::Result<u64> {
 
 fn usym(state: &Rc<StackState>, lua: &Lua, arguments: MultiValue) -> mlua::Result<MultiValue> {
     let (address, host) = (address("usym", lua, arguments)?, &state.host);
-    let (pid, nsecs) = match (host.event(), &host.target) {
+    let (pid, nsecs) = match (host.event(), host.target_pid()) {
         (Some(event), _) => (event.header.pid, Some(event.header.nsecs)),
-        (None, Some(target)) => (target.pid, None),
+        (None, Some(first)) => (first, None),
         (None, None) => {
             let why = "usym: there is no process; call it in a probe's action, or give a target";
             return Err(Error::script(why).into());

@@ -4,9 +4,12 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use mlua::{FromLuaMulti, IntoLuaMulti, Lua, MultiValue};
-use tracelua_probes::abi::{CAPTURED_MEMBERSHIP, CaptureKind, RuntimeCall};
+use tracelua_probes::abi::{
+    CAPTURED_MEMBERSHIP, CAPTURED_OWN_MEMBERSHIP, CaptureKind, RuntimeCall,
+};
 use tracelua_probes::code::Operand;
 use tracelua_probes::family::Roll;
+use tracelua_probes::{TargetInfo, tasks};
 
 use super::Builtin;
 use crate::captured;
@@ -27,13 +30,18 @@ impl Membership {
         }
     }
 
-    /// Whether the kernel counts a task as the target's. It counts none before the first probe.
-    fn has(&self, id: u32) -> crate::Result<bool> {
-        if let (None, Some(runtime)) = (self.roll.get(), self.host.runtime_if_made()) {
+    /// The kernel keeps no roll before the first probe.
+    fn has(&self, target: &TargetInfo, id: u32) -> crate::Result<bool> {
+        let runtime = self.host.runtime_if_made().filter(|it| it.has_target());
+        if let (None, Some(runtime)) = (self.roll.get(), runtime) {
             let roll = Roll::of(runtime)?;
             self.roll.get_or_init(|| roll);
         }
-        Ok(self.roll.get().is_some_and(|roll| roll.contains(id)))
+        Ok(match (self.roll.get(), &target.cgroup) {
+            (Some(roll), _) => roll.contains(id),
+            (None, Some(cgroup)) => tasks::process_of(id).is_some_and(|pid| cgroup.has(pid)),
+            (None, None) => id == target.pid,
+        })
     }
 }
 
@@ -56,7 +64,8 @@ fn in_target(
     arguments: MultiValue,
 ) -> mlua::Result<MultiValue> {
     let host = &membership.host;
-    let id = match Option::<i64>::from_lua_multi(arguments, lua)? {
+    let given = Option::<i64>::from_lua_multi(arguments, lua)?;
+    let id = match given {
         Some(id) => id,
         None => captured::event(host, "in_target")?.header.pid.into(),
     };
@@ -64,12 +73,14 @@ fn in_target(
         return true.into_lua_multi(lua);
     };
     let event = host.event();
-    let captured = event
-        .as_ref()
-        .and_then(|it| it.find(CaptureKind::Value, CAPTURED_MEMBERSHIP, id as u64));
+    let (key, asked) = match (given, &target.cgroup) {
+        (None, Some(_)) => (CAPTURED_OWN_MEMBERSHIP, 0),
+        _ => (CAPTURED_MEMBERSHIP, id as u64),
+    };
+    let captured = (event.as_ref()).and_then(|it| it.find(CaptureKind::Value, key, asked));
     let is_member = match (captured, u32::try_from(id)) {
         (Some(capture), _) => capture.word() != 0,
-        (None, Ok(id)) => id == target.pid || membership.has(id)?,
+        (None, Ok(id)) => membership.has(target, id)?,
         (None, Err(_)) => false,
     };
     is_member.into_lua_multi(lua)
@@ -82,6 +93,9 @@ fn compile_in_target(
 ) -> Compiled<Vec<Value>> {
     let id = match arguments.first().filter(|id| !id.is_nil()) {
         Some(id) => cg.integer(id)?,
+        None if membership.host.cgroup().is_some() => {
+            return Ok(vec![Value::Boolean(cg.call(RuntimeCall::AskInCgroup))]);
+        }
         None => Operand::Slot(cg.query(RuntimeCall::Pid)),
     };
     if membership.host.target.is_none() {

@@ -48,7 +48,7 @@ fn threads(state: &Rc<StackState>, lua: &Lua, arguments: MultiValue) -> mlua::Re
     };
     let threads = match &processes(host, target)?[..] {
         [] => Vec::new(),
-        pids => (state.stacks).threads(target.pid, pids, request, &*host.is_cancelled)?,
+        pids => (state.stacks).threads(target.scope(), pids, request, &*host.is_cancelled)?,
     };
     let list = lua.create_table()?;
     for thread in &threads {
@@ -60,6 +60,9 @@ fn threads(state: &Rc<StackState>, lua: &Lua, arguments: MultiValue) -> mlua::Re
 fn processes(host: &Host, target: &TargetInfo) -> Result<Vec<u32>> {
     if host.explaining || target.command.is_some() && tasks::is_before_exec(target.pid) {
         return Ok(Vec::new());
+    }
+    if let Some(cgroup) = &target.cgroup {
+        return Ok(cgroup.processes());
     }
     // The kernel's roll has orphans too, but is empty until the first probe.
     let roll = host.runtime_if_made().map(|it| Roll::of(it)).transpose()?;

@@ -14,6 +14,14 @@ const ENDED: &str =
 /// The process whose memory an address outside an action means.
 pub(crate) fn process(host: &Host) -> Result<u32> {
     let why = match (host.target_pid(), host.target_state.get()) {
+        (first, _)
+            if host
+                .cgroup()
+                .is_some_and(|it| !first.is_some_and(|pid| it.has(pid))) =>
+        {
+            "outside a probe's action, memory is that of the cgroup's oldest process at the start, \
+             and the cgroup has no such process now; read it in an action"
+        }
         (None, _) => {
             "outside a probe's action, memory is the target's, and there is none; use -c or -p"
         }

@@ -190,6 +190,7 @@ impl Attacher {
         detours: &[Arc<Detour>],
     ) -> Result<Vec<Member>> {
         (probe.sites.borrow_mut()).set_timing(plan.times_syscalls());
+        (probe.sites.borrow_mut()).merge_views_of_one_file(&self.host)?;
         let (sites, scope) = (probe.sites.borrow(), probe.declaration.scope);
         for warning in &plan.warnings {
             if self.warned.borrow_mut().insert(warning.clone()) {

@@ -109,7 +109,7 @@ impl<'a> Call<'a> {
             trigger: Trigger::Sites,
             is_return: self.name.ends_with("retprobe"),
             is_optional: self.options.is_optional()?,
-            scope: self.options.scope(self.probing.host.target_pid())?,
+            scope: self.options.scope(self.probing.host.target.as_ref())?,
             placement: self.options.placement()?,
             search: None,
         })
@@ -388,5 +388,6 @@ pub(super) fn probes(probing: &Rc<Probing>, lua: &Lua, _: MultiValue) -> Declare
 }
 
 pub(super) fn target(probing: &Rc<Probing>, lua: &Lua, _: MultiValue) -> Declared {
-    probing.host.target_pid().into_lua_multi(lua)
+    let target = probing.host.target.as_ref();
+    target.map(|it| it.pid).into_lua_multi(lua)
 }

@@ -119,7 +119,8 @@ pub(crate) const BUILTINS: &[Builtin<Probing>] = &[
         "target",
         Some(declare::target),
         "fun(): integer?",
-        "The pid of the target's first process, if there is a target.",
+        "The pid of the target's first process, if there is a target. For a cgroup or a container, \
+         that is its oldest process at the start, or 0 if it had none.",
     ),
     entry(
         "definitions",

@@ -13,6 +13,7 @@ mod feed;
 mod flood;
 mod group;
 mod installer;
+mod layers;
 mod options;
 mod planner;
 mod probing;

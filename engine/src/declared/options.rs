@@ -1,7 +1,7 @@
 //! Reads the arguments of a declaration, and names what is wrong with them.
 
 use mlua::{FromLua, Function, Lua, MultiValue, Table, Value};
-use tracelua_probes::Scope;
+use tracelua_probes::{Scope, TargetInfo};
 
 use crate::compile::Placement;
 use crate::error::{Error, Result};
@@ -90,20 +90,20 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn scope(&self, target_pid: Option<u32>) -> Result<Scope> {
+    pub fn scope(&self, target: Option<&TargetInfo>) -> Result<Scope> {
         let is_for_all = self.flag("all")? == Some(true);
-        match (self.natural("pid")?, target_pid) {
+        match (self.natural("pid")?, target) {
             (Some(_), _) if is_for_all => Err(Error::probe(format!(
                 "{}: pid= and all=true contradict each other",
                 self.caller
             ))),
             (Some(pid), _) => {
-                if target_pid != Some(pid) {
+                if target.map(TargetInfo::scope) != Some(Scope::Family(pid)) {
                     tracelua_probes::command::Process::open(pid)?;
                 }
                 Ok(Scope::Process(pid))
             }
-            (None, Some(target)) if !is_for_all => Ok(Scope::Family(target)),
+            (None, Some(target)) if !is_for_all => Ok(target.scope()),
             (None, _) => Ok(Scope::System),
         }
     }

@@ -11,7 +11,7 @@ use tracelua_probes::{Point, Scope};
 
 use super::Probe;
 use crate::binary::Binary;
-use crate::notice::Notices;
+use crate::host::Host;
 
 /// Node.js moves its code only when it is asked to.
 const NODE_OPTIONS: [&str; 2] = ["-largepages=on", "-largepages=silent"];
@@ -58,16 +58,15 @@ impl Invocation {
 
 impl Probe {
     /// `invocation` is that of a command which has yet to start.
-    pub fn warn_of_moved_code(&self, invocation: Option<&Invocation>, notices: &Notices) {
-        let sites = self.sites.borrow();
-        let running = match self.declaration.scope {
-            Scope::Family(pid) | Scope::Process(pid)
-                if invocation.is_none() && !sites.binaries.is_empty() =>
-            {
-                current_mappings(pid)
-            }
-            _ => Vec::new(),
+    pub fn warn_of_moved_code(&self, invocation: Option<&Invocation>, host: &Host) {
+        let (sites, notices) = (self.sites.borrow(), &host.notices);
+        let first = match self.declaration.scope {
+            Scope::Family(pid) | Scope::Process(pid) => Some(pid),
+            Scope::Cgroup => host.target_pid(),
+            Scope::System => None,
         };
+        let first = first.filter(|_| invocation.is_none() && !sites.binaries.is_empty());
+        let running = first.map_or(Vec::new(), current_mappings);
         let label = self.label();
         for binary in &sites.binaries {
             let name = binary.name();

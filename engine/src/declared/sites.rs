@@ -195,17 +195,17 @@ impl Sites {
             self.meet(binary);
             self.semaphores.forget(binary);
             self.detours.retain(|it| it.file != binary.identity());
-            self.all.retain(|site| {
+            self.retain(|site| {
                 !matches!(&site.point, Point::Uprobe { file, .. } if file.identity == binary.identity())
             });
-            self.by_point = self
-                .all
-                .iter()
-                .map(|it| it.point.clone())
-                .zip(0..)
-                .collect();
         }
         dropped
+    }
+
+    pub fn retain(&mut self, keeps: impl FnMut(&ProbeSite) -> bool) {
+        self.all.retain(keeps);
+        let points = self.all.iter().map(|it| it.point.clone());
+        self.by_point = points.zip(0..).collect();
     }
 
     pub fn classes(&self) -> Vec<Class> {

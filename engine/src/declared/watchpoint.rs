@@ -34,12 +34,7 @@ pub(super) fn watchpoint(
             watched::address(address as u64, view::globals::shown_by(&place), request),
         ),
         (_, Some(text)) if text.as_bytes().len() <= LONGEST_PLACE => {
-            let find = |name: &str| {
-                probing
-                    .resolvers
-                    .user
-                    .variable(name, Some(request.pid), None)
-            };
+            let find = |name: &str| probing.resolvers.user.variable(name, request.pid, None);
             let binaries = probing.host.binaries.clone();
             (
                 shown(&place),
@@ -93,10 +88,15 @@ fn not_a_place(place: &Value) -> Error {
 fn scope(probing: &Probing, options: &Fields, is_address: bool) -> Result<Scope> {
     let host = &probing.host;
     let of_event = host.event().map(|it| it.header.pid).filter(|&pid| pid != 0);
-    Ok(match (options.scope(host.target_pid())?, of_event) {
+    Ok(match (options.scope(host.target.as_ref())?, of_event) {
         (scope @ Scope::Process(_), _) => scope,
         (_, Some(pid)) if is_address => Scope::Process(pid),
         (Scope::Family(pid), _) if is_address => Scope::Process(pid),
+        (Scope::Cgroup, _) if is_address => Scope::Process(host.target_pid().ok_or_else(|| {
+            Error::probe(format!(
+                "{NAME}: an address needs a process, and the cgroup had none; give pid="
+            ))
+        })?),
         (scope, _) => scope,
     })
 }
@@ -106,8 +106,10 @@ fn request(probing: &Probing, options: &Fields, scope: Scope) -> Result<Request>
     if !cfg!(target_arch = "x86_64") {
         return fail("it needs x86-64; this machine's debug registers fire before the access");
     }
-    let (Scope::Family(pid) | Scope::Process(pid)) = scope else {
-        return fail("it needs a process; use -c, -p or pid=");
+    let pid = match scope {
+        Scope::Family(pid) | Scope::Process(pid) => Some(pid),
+        Scope::Cgroup => None,
+        Scope::System => return fail("it needs a process; use -c, -p or pid="),
     };
     let includes_reads = match options.text("on")?.as_deref() {
         None | Some("write") => false,
@@ -115,8 +117,10 @@ fn request(probing: &Probing, options: &Fields, scope: Scope) -> Result<Request>
         Some(other) => return fail(&format!(r#"on must be "write" or "access", not {other:?}"#)),
     };
     let host = &probing.host;
-    let state = (host.target_pid() == Some(pid)).then(|| host.target_state.get());
-    if state == Some(TargetState::Ended) || !mappings::exists(pid) {
+    let state = (host.target_pid() == pid).then(|| host.target_state.get());
+    if let Some(pid) = pid
+        && (state == Some(TargetState::Ended) || !mappings::exists(pid))
+    {
         return fail(&format!("process {pid} has ended"));
     }
     Ok(Request {

@@ -1,6 +1,6 @@
 //! A global variable, and how its address is found in a process or in the kernel.
 
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use tracelua_probes::mappings::{self, Mapped};
@@ -42,6 +42,17 @@ pub(crate) struct Route {
     pub is_per_thread: bool,
 }
 
+/// Each container of an image shows one file on a device of its own.
+pub(crate) fn is_same_file(a: &Binary, b: &Binary) -> bool {
+    let version = |it: &Binary| {
+        let file = it.file().metadata().ok()?;
+        Some((file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+    };
+    a.identity() == b.identity()
+        || a.identity().inode == b.identity().inode
+            && version(a).is_some_and(|it| Some(it) == version(b))
+}
+
 /// A file as processes load it. Its place is that of the first byte of its code.
 #[derive(Clone)]
 pub(crate) struct Image {
@@ -72,7 +83,7 @@ impl Image {
             // Stacked file systems show other numbers in `/proc` than to `stat`.
             let may_be = mapped.inode == own.inode || mapped.path.ends_with(self.binary.name());
             let open = || binaries.open_mapped(pid, mapped.range.clone(), &mapped.path, &identity);
-            may_be && open().is_some_and(|it| it.identity() == own)
+            may_be && open().is_some_and(|it| is_same_file(&it, &self.binary))
         };
         let mut all = mappings::current_mappings(pid).into_iter().rev();
         all.find_map(|mapped| {

@@ -17,7 +17,8 @@ use crate::types::{Function, Parameter, Shape, Type};
 pub(crate) struct Request {
     pub size: Option<u64>,
     pub includes_reads: bool,
-    pub pid: u32,
+    /// `None` for the processes of a cgroup.
+    pub pid: Option<u32>,
     /// Whether the process's descendants are watched too.
     pub has_family: bool,
     pub is_held: bool,
@@ -240,7 +241,7 @@ fn hook(
         ..Function::default()
     };
     let watched = Watched {
-        identity: format!("{identity} {} {}", request.pid, request.has_family),
+        identity: format!("{identity} {:?} {}", request.pid, request.has_family),
         size,
         includes_reads: request.includes_reads,
     };

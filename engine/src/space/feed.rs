@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+use tracelua_probes::family::Newcomers;
 use tracelua_probes::mappings::{self, Change, Record, Watcher};
 use tracelua_probes::{Runtime, Scope, Waiter};
 
@@ -23,7 +24,10 @@ const UNOPENED_A_CALL: usize = 32;
 
 pub(crate) struct MappingFeed {
     binaries: Arc<Binaries>,
+    runtime: Arc<Runtime>,
     watcher: Watcher,
+    /// Set once a cgroup is watched.
+    newcomers: Option<Newcomers>,
     pub perf_maps: PerfMaps,
     pub languages: Languages,
     /// The processes of interest, unless all are.
@@ -69,7 +73,9 @@ impl MappingFeed {
         let bytes_a_thread = binaries.budget().limit(Resource::Watcher) as usize;
         Ok(Self {
             perf_maps: PerfMaps::new(notices, binaries.budget().clone()),
-            languages: Languages::new(runtime, binaries.budget().clone()),
+            languages: Languages::new(runtime.clone(), binaries.budget().clone()),
+            runtime,
+            newcomers: None,
             binaries,
             watcher: Watcher::new(waiter, bytes_a_thread)?,
             members: Some(HashSet::new()),
@@ -84,47 +90,74 @@ impl MappingFeed {
 
     pub fn watch(&mut self, scope: Scope) -> Result<()> {
         self.collect();
-        for pid in self.watcher.watch(scope)? {
-            if self
-                .members
-                .as_mut()
-                .is_none_or(|members| !members.insert(pid))
-            {
-                continue;
+        if scope == Scope::Cgroup {
+            // Those so far are among the cgroup's processes below.
+            self.newcomers.insert(Newcomers::of(&self.runtime)?).take();
+        }
+        for pid in self.watcher.watch(scope, self.runtime.cgroup())? {
+            if self.add_member(pid) {
+                self.begin(pid, scope);
             }
-            let mappings = mappings::current_mappings(pid);
-            if !Mapping::is_room_for(&self.binaries, mappings.len()) {
-                continue;
-            }
-            let mappings: Vec<_> = (mappings.into_iter())
-                .map(|it| Mapping::new(&self.binaries, pid, it, None))
-                .collect();
-            let mut space = Space::default().with_only(mappings);
-            space.pid = pid;
-            for mapping in space.mappings() {
-                if scope != Scope::System || may_be_runtime(&mapping.name()) {
-                    self.look_for_runtime(pid, mapping);
-                }
-            }
-            // Most of a whole system's files never show in a stack.
-            let copies = (scope != Scope::System).then(|| {
-                space.mappings().for_each(|it| _ = it.open_early());
-                let mut copies = Copies::default();
-                copies.search(&self.binaries, &space);
-                copies.confirm(&mut space, &[], |_| true);
-                copies
-            });
-            if space.mappings().any(Mapping::may_be_copy) {
-                self.perf_maps.note_code(pid);
-            }
-            let (nsecs, step) = (self.latest, Step::Begin(space, copies));
-            self.push(Update { nsecs, pid, step });
         }
         if scope == Scope::System {
             self.members = None;
         }
         self.perf_maps.look();
         Ok(())
+    }
+
+    /// Whether it was not followed before.
+    fn add_member(&mut self, pid: u32) -> bool {
+        self.members
+            .as_mut()
+            .is_some_and(|members| members.insert(pid))
+    }
+
+    /// Follows a process from what it has mapped now.
+    fn begin(&mut self, pid: u32, scope: Scope) {
+        let mappings = mappings::current_mappings(pid);
+        if !Mapping::is_room_for(&self.binaries, mappings.len()) {
+            return;
+        }
+        let mappings: Vec<_> = (mappings.into_iter())
+            .map(|it| Mapping::new(&self.binaries, pid, it, None))
+            .collect();
+        let mut space = Space::default().with_only(mappings);
+        space.pid = pid;
+        for mapping in space.mappings() {
+            if scope != Scope::System || may_be_runtime(&mapping.name()) {
+                self.look_for_runtime(pid, mapping);
+            }
+        }
+        // Most of a whole system's files never show in a stack.
+        let copies = (scope != Scope::System).then(|| {
+            space.mappings().for_each(|it| _ = it.open_early());
+            let mut copies = Copies::default();
+            copies.search(&self.binaries, &space);
+            copies.confirm(&mut space, &[], |_| true);
+            copies
+        });
+        if space.mappings().any(Mapping::may_be_copy) {
+            self.perf_maps.note_code(pid);
+        }
+        let (nsecs, step) = (self.latest, Step::Begin(space, copies));
+        self.push(Update { nsecs, pid, step });
+    }
+
+    /// No record tells of the files that a process brings with it into a cgroup.
+    fn note_files_of_newcomer(&mut self, pid: u32) {
+        let mappings = mappings::current_mappings(pid).into_iter();
+        let of_files = mappings.filter(|it| it.inode != 0);
+        let unopened = of_files.map(|it| (pid, Mapping::new(&self.binaries, pid, it, None)));
+        self.unopened.extend(unopened);
+    }
+
+    /// Of the processes that have mapped a file, one of the target's cgroup is the one to remember.
+    fn note_file(&mut self, pid: u32, file: &Arc<Binary>) {
+        let is_outside = (self.newcomers.as_ref()).is_some_and(|it| !it.roll().contains(pid));
+        if !is_outside || !self.newly_mapped.contains_key(&file.id()) {
+            (self.newly_mapped).insert(file.id(), (pid, Arc::downgrade(file)));
+        }
     }
 
     /// Empties the kernel's rings. Gives the time of the latest record so far.
@@ -136,7 +169,19 @@ impl MappingFeed {
             self.watcher.drain(|record| records.push(record));
         }
         records.sort_by_key(|record| record.nsecs);
-        records.into_iter().for_each(|record| self.queue(record));
+        let mut newcomers = self.newcomers.as_mut().map_or(Vec::new(), Newcomers::take);
+        newcomers.iter().for_each(|&pid| _ = self.add_member(pid));
+        for record in records {
+            // The records that follow an exec say everything.
+            if record.change == Change::Exec {
+                newcomers.retain(|&pid| pid != record.pid);
+            }
+            self.queue(record);
+        }
+        for pid in newcomers {
+            self.begin(pid, Scope::Cgroup);
+            self.note_files_of_newcomer(pid);
+        }
         self.latest
     }
 
@@ -243,9 +288,9 @@ impl MappingFeed {
                 match mapping.open_early() {
                     Some(Backing::Generated) => self.perf_maps.note_code(pid),
                     Some(backing) => {
-                        let files = backing.file_for_probes().into_iter();
-                        (self.newly_mapped)
-                            .extend(files.map(|it| (it.id(), (pid, Arc::downgrade(it)))));
+                        backing
+                            .file_for_probes()
+                            .inspect(|it| self.note_file(pid, it));
                     }
                     None => self.unopened.push_back((pid, mapping.clone())),
                 }

@@ -64,6 +64,12 @@ impl Shared {
 
     /// What code the sender of a snapshot had. `hashes` came just before it.
     pub fn space_of(&self, snapshot: &StackSnapshot, hashes: &[CodeHash]) -> Space {
+        if snapshot.pid == 0 {
+            self.notices.warn(
+                "the stacks of processes outside tracelua's pid namespace are incomplete and have \
+                 no names; give tracelua the host's pid namespace",
+            );
+        }
         let mut processes = self.processes_as_of(snapshot.nsecs);
         let process = processes.sender(&self.binaries, snapshot);
         process.confirm_copies(&self.binaries, &self.feed, hashes);

@@ -59,12 +59,12 @@ impl Stacks {
     /// The threads of some of a target's processes, oldest first.
     pub fn threads(
         &self,
-        target: u32,
+        target: Scope,
         pids: &[u32],
         request: Request,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Vec<Thread>> {
-        self.start_walking(Scope::Family(target))?;
+        self.start_walking(target)?;
         if self.collector.borrow().is_none() {
             return Err(Error::script("threads: the run has ended"));
         }

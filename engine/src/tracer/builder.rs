@@ -93,6 +93,21 @@ impl Builder {
         self
     }
 
+    /// Traces every process in a cgroup v2 and below it, now and later, until the cgroup is removed.
+    /// The host is left out.
+    ///
+    /// The path is as `/proc/PID/cgroup` has it, or is that of the cgroup's directory.
+    pub fn cgroup(mut self, path: impl Into<PathBuf>) -> Self {
+        self.target = Some(TargetSpec::Cgroup(path.into()));
+        self
+    }
+
+    /// Like [`cgroup`](Self::cgroup), for the cgroup of a container. A unique prefix of the id will do.
+    pub fn container(mut self, id: impl Into<String>) -> Self {
+        self.target = Some(TargetSpec::Container(id.into()));
+        self
+    }
+
     /// Ends the run this long after its start.
     pub fn duration(mut self, duration: Duration) -> Self {
         self.duration = Some(duration);
@@ -173,9 +188,11 @@ impl Builder {
         let (target, info) = self.target.map(open).transpose()?.unzip();
         let (handle, waiter, timer) = (Handle::new()?, Waiter::new()?, Timer::new()?);
         let descriptors = [handle.fd(), timer.as_fd()].into_iter();
-        for descriptor in descriptors.chain(target.as_ref().map(Target::fd)) {
+        for descriptor in descriptors.chain(target.as_ref().and_then(Target::fd)) {
             waiter.watch(descriptor)?;
         }
+
+        (target.iter()).for_each(|it| it.warn_of_hidden_processes(&self.notices));
 
         let lua = lua::new_state(self.sandboxed, self.overrides.lua_path())?;
         let binaries =

@@ -223,7 +223,7 @@ impl Tracer {
             let endings = self
                 .target
                 .iter()
-                .map(Target::fd)
+                .filter_map(Target::fd)
                 .chain([self.handle.stop_fd()]);
             let stopper = Stopper::spawn(runtime, self.attacher.cutoff(), endings)?;
             self.stopper.insert(stopper).stop_at(self.deadline);

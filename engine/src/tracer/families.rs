@@ -20,6 +20,7 @@ use crate::view::{self, Views};
 const FAMILIES: &[&dyn AnyFamily] = &[
     &Family(declared::BUILTINS, |it| &it.probing),
     &Family(builtins::context::BUILTINS, |it| &it.host),
+    &Family(builtins::cgroups::BUILTINS, |it| &it.host),
     &Family(builtins::target::BUILTINS, |it| &it.membership),
     &Family(builtins::memory::BUILTINS, |it| &it.memory),
     &Family(view::BUILTINS, |it| &it.views),

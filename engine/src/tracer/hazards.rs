@@ -31,7 +31,7 @@ impl Tracer {
         for probe in &probes {
             self.hazards.last_probe_checked = self.hazards.last_probe_checked.max(probe.id);
             let invocation = self.target.as_ref().and_then(Target::invocation_if_held);
-            probe.warn_of_moved_code(invocation, &self.host.notices);
+            probe.warn_of_moved_code(invocation, &self.host);
         }
         if self.hazards.is_watching || !probes.iter().any(|probe| probe.sets_breakpoints()) {
             return;

@@ -163,7 +163,7 @@ impl Tracer {
         self.handle.clone()
     }
 
-    /// The pid of the target's first process.
+    /// The pid of the target's first process. Of a cgroup it is the oldest at the start, if any.
     pub fn target_pid(&self) -> Option<u32> {
         self.host.target_pid()
     }

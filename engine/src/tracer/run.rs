@@ -37,6 +37,8 @@ pub enum Ending {
     Stopped,
     /// There was no target, and no probe that could fire.
     Idle,
+    /// The cgroup that was traced has been removed, as a container's is when it ends.
+    CgroupRemoved,
 }
 
 /// How a run went.
@@ -289,6 +291,7 @@ impl Tracer {
     fn survey(&mut self) {
         let start = monotonic_nsecs();
         self.target.iter_mut().for_each(Target::survey);
+        (self.target.iter()).for_each(|it| it.warn_of_hidden_processes(&self.host.notices));
         self.warn_of_debuggers();
         self.probes.warn_of_lost_signs(&self.host.notices);
         // A limit is worth a larger share of the tracer's time.

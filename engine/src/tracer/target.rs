@@ -1,4 +1,4 @@
-//! The process that a tracer starts or follows.
+//! The process or the cgroup that a tracer starts or follows.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, io};
 
+use tracelua_probes::cgroup::Cgroup;
 use tracelua_probes::command::{self, Command, Process, Signals};
 use tracelua_probes::cpu_time::FamilyClock;
 use tracelua_probes::family::Family;
@@ -16,11 +17,14 @@ use super::Ending;
 use crate::declared::Invocation;
 use crate::error::{Error, ErrorKind, Result};
 use crate::handle::Handle;
+use crate::notice::Notices;
 
 #[derive(Debug)]
 pub(super) enum TargetSpec {
     Command(Vec<OsString>),
     Process(u32),
+    Cgroup(PathBuf),
+    Container(String),
 }
 
 /// How a command starts. What is not given is as the host has it.
@@ -65,6 +69,19 @@ fn anchor(program: &Path, directory: &Path) -> io::Result<(PathBuf, PathBuf)> {
 enum Root {
     Command(Command),
     Process(Process),
+    Cgroup {
+        cgroup: Arc<Cgroup>,
+        /// Its CPU time at the first survey and at the last.
+        cpu_times: Option<(Duration, Duration)>,
+    },
+}
+
+impl Root {
+    fn of_cgroup(cgroup: Cgroup) -> (Self, TargetInfo) {
+        let (cgroup, cpu_times) = (Arc::new(cgroup), None);
+        let info = TargetInfo::of_cgroup(cgroup.clone());
+        (Self::Cgroup { cgroup, cpu_times }, info)
+    }
 }
 
 pub(super) struct Target {
@@ -82,8 +99,10 @@ impl Target {
         let (root, info) = match spec {
             TargetSpec::Process(pid) => (
                 Root::Process(Process::open(pid)?),
-                TargetInfo { pid, command: None },
+                TargetInfo::of_process(pid),
             ),
+            TargetSpec::Cgroup(path) => Root::of_cgroup(Cgroup::at(&path)?),
+            TargetSpec::Container(id) => Root::of_cgroup(Cgroup::of_container(&id)?),
             TargetSpec::Command(words) => {
                 let name = words
                     .first()
@@ -96,6 +115,7 @@ impl Target {
                 let info = TargetInfo {
                     pid: command.pid(),
                     command: Some(info),
+                    cgroup: None,
                 };
                 (Root::Command(command), info)
             }
@@ -110,11 +130,12 @@ impl Target {
         Ok((target, info))
     }
 
-    /// Readable once the first process has ended.
-    pub fn fd(&self) -> BorrowedFd<'_> {
+    /// Readable once the first process has ended. Nothing signals that a cgroup is removed.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         match &self.root {
-            Root::Command(command) => command.as_fd(),
-            Root::Process(process) => process.as_fd(),
+            Root::Command(command) => Some(command.as_fd()),
+            Root::Process(process) => Some(process.as_fd()),
+            Root::Cgroup { .. } => None,
         }
     }
 
@@ -124,6 +145,7 @@ impl Target {
             self.family = Some(match &self.root {
                 Root::Command(command) => Family::track(runtime, command.pid(), command.is_held())?,
                 Root::Process(process) => Family::track(runtime, process.pid(), false)?,
+                Root::Cgroup { cgroup, .. } => Family::track_cgroup(runtime, cgroup)?,
             });
             runtime.set_has_target();
             self.survey();
@@ -133,10 +155,25 @@ impl Target {
 
     /// Finds the family's processes, and reads their CPU times.
     pub fn survey(&mut self) {
-        if let Some(family) = &self.family {
+        if let Root::Cgroup { cgroup, cpu_times } = &mut self.root {
+            self.processes = cgroup.processes();
+            if let Some(now) = cgroup.cpu_time() {
+                cpu_times.get_or_insert((now, now)).1 = now;
+            }
+        } else if let Some(family) = &self.family {
             self.processes = tasks::processes();
             self.processes.retain(|&pid| family.contains(pid));
             self.clock.update(&self.processes);
+        }
+    }
+
+    pub fn warn_of_hidden_processes(&self, notices: &Notices) {
+        if matches!(&self.root, Root::Cgroup { cgroup, .. } if cgroup.has_hidden_processes()) {
+            notices.warn(
+                "the target has processes outside tracelua's pid namespace. Their events count, but \
+                 their pid() is 0, and their files, user stacks and threads cannot be seen; give \
+                 tracelua the host's pid namespace",
+            );
         }
     }
 
@@ -146,12 +183,21 @@ impl Target {
 
     pub fn restart_clock(&mut self) {
         self.clock = FamilyClock::default();
+        if let Root::Cgroup { cpu_times, .. } = &mut self.root {
+            *cpu_times = None;
+        }
         self.survey();
     }
 
     /// As of the last survey.
     pub fn cpu_time(&self) -> Duration {
-        self.clock.elapsed()
+        match self.root {
+            Root::Cgroup {
+                cpu_times: Some((first, last)),
+                ..
+            } => last.saturating_sub(first),
+            _ => self.clock.elapsed(),
+        }
     }
 
     pub fn invocation_if_held(&self) -> Option<&Invocation> {
@@ -166,7 +212,7 @@ impl Target {
                 let outcome = command.release();
                 Ok(outcome.inspect_err(|_| handle.set_running_command(None))?)
             }
-            Root::Process(_) => Ok(()),
+            Root::Process(_) | Root::Cgroup { .. } => Ok(()),
         }
     }
 
@@ -174,6 +220,7 @@ impl Target {
         let has_ended = match &self.root {
             Root::Command(command) => command.has_ended(),
             Root::Process(process) => process.has_ended(),
+            Root::Cgroup { cgroup, .. } => cgroup.is_removed(),
         };
         if !has_ended {
             return None;
@@ -188,6 +235,7 @@ impl Target {
                 Err(_) => Some(Ending::ProcessEnded),
             },
             Root::Process(_) => Some(Ending::ProcessEnded),
+            Root::Cgroup { .. } => Some(Ending::CgroupRemoved),
         }
     }
 

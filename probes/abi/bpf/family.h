@@ -5,19 +5,24 @@
 #define MAX_PIDS (1 << 22)
 #define FAMILY_HELD_WORD (MAX_PIDS / 64)
 #define FAMILY_BIRTHS_WORD (FAMILY_HELD_WORD + 1)
+#define FAMILY_NEWCOMERS_WORD (FAMILY_BIRTHS_WORD + 1)
 #define PF_FORKNOEXEC 0x40
 TL_SHARE(usize, FAMILY_HELD_WORD);
 TL_SHARE(usize, FAMILY_BIRTHS_WORD);
+TL_SHARE(usize, FAMILY_NEWCOMERS_WORD);
+
+TL_HELPER(123, u64, bpf_get_current_ancestor_cgroup_id, int level);
 
 /*
  * A bit for each thread id of the tracer's namespace. Every new task rewrites its own bit, so an
  * exit needs no attention, and a reused id never keeps its last owner's. The word after the bits
- * is the pid of a command that has yet to exec, and the next counts the target's new tasks.
+ * is the pid of a command that has yet to exec, the next counts the target's new tasks, and the
+ * last counts the newcomers of cgroups.h.
  */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(map_flags, BPF_F_MMAPABLE);
-	__uint(max_entries, FAMILY_BIRTHS_WORD + 1);
+	__uint(max_entries, FAMILY_NEWCOMERS_WORD + 1);
 	__type(key, u32);
 	__type(value, u64);
 } family SEC(".maps");
@@ -52,7 +57,16 @@ TL_API u64 tl_command_has_started(void)
 	return !(BPF_CORE_READ(task, flags) & PF_FORKNOEXEC) && (!mm || BPF_CORE_READ(mm, end_code));
 }
 
-TL_INLINE bool tl_in_target(void)
+/* Neither the tracer nor an idle CPU is part of a cgroup. */
+TL_INLINE bool tl_in_target_cgroup(void)
+{
+	u32 tgid = tl_current()->tgid;
+
+	return tgid && tgid != config.tracer_tgid &&
+	       bpf_get_current_ancestor_cgroup_id(config.cgroup_level) == config.cgroup;
+}
+
+TL_INLINE bool tl_in_target_family(void)
 {
 	u32 pid = config.pid_namespace ? tl_pid() : tl_current()->tgid;
 	u64 *held = tl_family_word(FAMILY_HELD_WORD);
@@ -65,6 +79,24 @@ TL_INLINE bool tl_in_target(void)
 		*held = 0;
 	}
 	return true;
+}
+
+TL_INLINE bool tl_in_target(void)
+{
+	return config.cgroup ? tl_in_target_cgroup() : tl_in_target_family();
+}
+
+#define CAPTURED_OWN_MEMBERSHIP 0x6f776e
+TL_SHARE(u64, CAPTURED_OWN_MEMBERSHIP);
+
+/* For in_target() with no id. A cgroup's task need not have one in the tracer's namespace. */
+TL_API u64 tl_ask_in_cgroup(struct scratch *s)
+{
+	bool is_member = tl_in_target_cgroup();
+
+	if (s)
+		tl_capture_word(s, CAPTURE_VALUE, CAPTURED_OWN_MEMBERSHIP, 0, is_member);
+	return is_member;
 }
 
 #define CAPTURED_MEMBERSHIP 0x746172676574

@@ -226,6 +226,8 @@ struct config {
 	u32 pid_namespace;  /* the tracer's, by inode, or 0 for the initial one */
 	u32 notes_syscalls; /* whether the entries of the program's system calls are recorded */
 	s32 tai_offset;	    /* CLOCK_TAI less CLOCK_REALTIME, in seconds */
+	u64 cgroup;	    /* the id of the one that is the target, or 0 */
+	s64 cgroup_level;
 	u64 entry[2];
 };
 TL_SHARE_STRUCT(config, Config);

@@ -100,6 +100,8 @@ pub enum Scope {
     System,
     /// The target, whose first process this is, with its threads and descendants.
     Family(u32),
+    /// The target, which is a cgroup with those below it.
+    Cgroup,
     /// The threads of one process.
     Process(u32),
 }
@@ -109,7 +111,7 @@ impl Scope {
     pub fn code(self) -> i64 {
         match self {
             Self::System => SCOPE_SYSTEM,
-            Self::Family(_) => SCOPE_FAMILY,
+            Self::Family(_) | Self::Cgroup => SCOPE_FAMILY,
             Self::Process(pid) => pid.into(),
         }
     }

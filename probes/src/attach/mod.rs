@@ -107,7 +107,7 @@ pub fn describe(settings: &Settings, points: &[Point], scope: Scope) -> String {
         Some(Point::Tracepoint { .. }) => "a perf event for each tracepoint".into(),
         Some(Point::RawTracepoint { .. }) => "raw tracepoints".into(),
         Some(Point::Syscall { .. }) => "the raw tracepoints of system calls".into(),
-        Some(Point::Sampler { .. }) if scope == Scope::System => "a perf event on each CPU".into(),
+        Some(Point::Sampler { .. }) if !is_inheritable(scope) => "a perf event on each CPU".into(),
         Some(Point::Sampler { .. }) => "a perf event on each thread of the target".into(),
         Some(Point::Watchpoint(_)) => "a debug register in each thread of the target".into(),
     };
@@ -180,7 +180,7 @@ impl Job<'_> {
     /// The threads in the scope, and perhaps some that have exited.
     fn threads(&self) -> Result<Vec<u32>> {
         let tids = match self.scope {
-            Scope::Family(_) => Roll::of(self.runtime)?.tids(),
+            Scope::Family(_) | Scope::Cgroup => Roll::of(self.runtime)?.tids(),
             Scope::Process(pid) => tasks::threads(pid),
             Scope::System => Vec::new(),
         };
@@ -192,6 +192,12 @@ impl Job<'_> {
     fn inherited(&self, event: sys::perf::Event) -> sys::perf::Event {
         event.inherited(matches!(self.scope, Scope::Family(_)))
     }
+}
+
+/// Whether perf events on a scope's threads reach all that join it. A process can be moved into a
+/// cgroup, and nothing holds it until it has events.
+fn is_inheritable(scope: Scope) -> bool {
+    matches!(scope, Scope::Family(_) | Scope::Process(_))
 }
 
 fn flavour(entry: ProgramName, constants: [u64; 2]) -> Flavour {

@@ -5,11 +5,11 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use super::pacing::{Pacer, Timers};
-use super::{Job, flavour, open_on_thread, timer};
+use super::{Job, flavour, is_inheritable, open_on_thread, timer};
 use crate::abi::ProgramName;
 use crate::family::wait_for_births;
 use crate::sys::perf::{self, Event, Place};
-use crate::{Error, Point, Program, Rate, Result, Scope, SiteId, features, sys};
+use crate::{Error, Point, Program, Rate, Result, SiteId, features, sys};
 
 const TRIES_ON_THREADS: usize = 8;
 /// Each takes over 1 KB of the kernel's memory. Past this, threads get fewer timers, down to one.
@@ -46,7 +46,7 @@ pub(super) fn attach(job: &mut Job, points: &[(SiteId, Point)]) -> Result<()> {
             },
         };
         match rate {
-            _ if job.scope == Scope::System => sampler.attach_plainly(job)?,
+            _ if !is_inheritable(job.scope) => sampler.attach_plainly(job)?,
             _ if is_timer => sampler.attach_timers(job)?,
             Rate::Period(period @ 2..) if kind == libbpf_sys::PERF_TYPE_SOFTWARE => {
                 sampler.attach_with_one_count(job, period)?
@@ -139,7 +139,7 @@ impl Sampler {
         rates: &[Rate],
         program: &Program,
     ) -> Result<Option<Events>> {
-        if job.scope == Scope::System {
+        if !is_inheritable(job.scope) {
             return Ok(None);
         }
         let fail = |error| self.refusal(error);

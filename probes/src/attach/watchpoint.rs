@@ -51,10 +51,14 @@ struct Coverage {
 }
 
 pub(super) fn attach(job: &mut Job, site: SiteId, watch: &Arc<Watch>) -> Result<()> {
-    let (Scope::Family(root) | Scope::Process(root)) = job.scope else {
-        return Err(Error::Target(
-            "a watchpoint needs a process; use -c or -p".into(),
-        ));
+    let first = match job.scope {
+        Scope::Family(root) | Scope::Process(root) => Some(root),
+        Scope::Cgroup => None,
+        Scope::System => {
+            return Err(Error::Target(
+                "a watchpoint needs a process; use -c or -p".into(),
+            ));
+        }
     };
     let program = job.load(flavour(ProgramName::Watchpoint, [site.into(), 0]))?;
     let armed = Arc::new(Armed {
@@ -64,7 +68,9 @@ pub(super) fn attach(job: &mut Job, site: SiteId, watch: &Arc<Watch>) -> Result<
         program: duplicate(&program)?,
         coverage: Mutex::default(),
     });
-    if armed.arm_new_processes()?.is_empty() {
+    if armed.arm_new_processes()?.is_empty()
+        && let Some(root) = first
+    {
         let reservation = open_patiently(armed.event(UNUSED_ADDRESS), root).map_err(refusal)?;
         let mut coverage = armed
             .coverage
@@ -82,12 +88,12 @@ impl Armer for Armed {
     /// count twice. So this starts over then.
     fn arm_new_processes(&self) -> Result<Vec<u32>> {
         let mut coverage = self.coverage.lock().unwrap_or_else(PoisonError::into_inner);
+        // One that has left a cgroup keeps its events, and would have two if it came back.
+        let earlier = HashSet::<u32>::from_iter(coverage.seen.keys().copied());
+        let members = || self.members(&earlier);
         for _ in 0..TRIES_ON_THREADS {
-            let now = HashMap::from_iter(
-                self.members()?
-                    .into_iter()
-                    .map(|it| (it, self.loading_in(it))),
-            );
+            let now =
+                HashMap::from_iter(members()?.into_iter().map(|it| (it, self.loading_in(it))));
             let new = now
                 .iter()
                 .filter_map(|(&pid, &loading)| Some((pid, loading?)));
@@ -109,7 +115,7 @@ impl Armer for Armed {
                     !now.contains_key(pid)
                         && start_of_stack(*pid).is_some_and(|it| stacks.contains(&it))
                 };
-                Ok::<_, Error>(!threads().is_subset(&armed) || self.members()?.iter().any(is_fork))
+                Ok::<_, Error>(!threads().is_subset(&armed) || members()?.iter().any(is_fork))
             };
             if !armed.is_empty() {
                 wait_for_births(armed.iter().map(|&(tid, _)| tid));
@@ -123,7 +129,7 @@ impl Armer for Armed {
             if !coverage.events.is_empty() {
                 self.watch.note_armed();
             }
-            coverage.forget_the_ended(&now, || self.members())?;
+            coverage.forget_the_ended(&now, members)?;
             coverage.seen = now;
             return Ok(new.into_iter().map(|(pid, _)| pid).collect());
         }
@@ -136,12 +142,13 @@ impl Armer for Armed {
 }
 
 impl Armed {
-    fn members(&self) -> Result<Vec<u32>> {
+    fn members(&self, earlier: &HashSet<u32>) -> Result<Vec<u32>> {
         if let Scope::Process(pid) = self.scope {
             return Ok(vec![pid]);
         }
         let (roll, mut pids) = (Roll::of(&self.runtime)?, tasks::processes());
-        pids.retain(|&pid| roll.contains(pid));
+        let has_left = |pid| self.scope == Scope::Cgroup && earlier.contains(&pid);
+        pids.retain(|&pid| roll.contains(pid) || has_left(pid));
         Ok(pids)
     }
 
@@ -159,8 +166,8 @@ impl Armed {
         sys::make_room_for_descriptors(self.runtime.settings(), threads.len());
         let mut events = Vec::new();
         for &(tid, loading) in threads {
-            let event =
-                (self.event(loading.address)).inherited(matches!(self.scope, Scope::Family(_)));
+            let has_children = !matches!(self.scope, Scope::Process(_));
+            let event = self.event(loading.address).inherited(has_children);
             if let Some(event) = open_patiently(event, tid)? {
                 perf::set_program(&event, self.program.as_fd())?;
                 perf::enable(&event)?;

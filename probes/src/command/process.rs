@@ -22,7 +22,7 @@ impl Process {
     pub fn open(pid: u32) -> Result<Self> {
         let id = i32::try_from(pid).ok().and_then(Pid::from_raw);
         let pidfd = id.map_or(Err(Errno::INVAL), |id| pidfd_open(id, PidfdFlags::empty()));
-        let pidfd = pidfd.map_err(|error| match (error, process_of(pid)) {
+        let pidfd = pidfd.map_err(|error| match (error, tasks::process_of(pid)) {
             (_, Some(process)) if process != pid => Error::Target(format!(
                 "{pid} is a thread; give the pid of its process, {process}"
             )),
@@ -77,8 +77,4 @@ impl AsFd for Process {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.pidfd.as_fd()
     }
-}
-
-fn process_of(tid: u32) -> Option<u32> {
-    tasks::status_field(&tid.to_string(), "Tgid")?.parse().ok()
 }

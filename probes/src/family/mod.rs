@@ -1,6 +1,8 @@
-//! Keeps track of the target's threads and descendants, with `bpf/family.h`.
+//! Keeps track of the target's threads and descendants, with `bpf/family.h`, or of a cgroup's
+//! tasks, with `bpf/cgroups.h`.
 
 mod births;
+mod newcomers;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -9,10 +11,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use crate::abi::{FAMILY_BIRTHS_WORD, FAMILY_HELD_WORD, MapName, ProgramName};
+use crate::cgroup::Cgroup;
 use crate::sys;
 use crate::tasks::{parent_of, processes, threads};
 use crate::{Error, Result, Runtime, Shared, features};
 pub(crate) use births::wait_for_births;
+pub use newcomers::Newcomers;
 
 /// A search may find only one more generation, so this is also the deepest tree of processes.
 const MAX_SEARCHES: usize = 1024;
@@ -22,19 +26,14 @@ const SEARCHES_FOR_THE_VANISHED: usize = 16;
 /// While it lives, the kernel adds each new task of the target to the roll.
 pub struct Family {
     roll: Roll,
-    _link: OwnedFd,
+    _links: Vec<OwnedFd>,
 }
 
 impl Family {
     /// With `from_exec`, the process is a held command: it has no relatives, and counts only from
     /// its exec on.
     pub fn track(runtime: &Arc<Runtime>, pid: u32, from_exec: bool) -> Result<Self> {
-        let program = runtime.load_support(ProgramName::FamilyGrows);
-        let link = sys::bpf::link_raw(
-            program.map_err(features::blame)?.as_fd(),
-            Some("task_newtask"),
-        );
-        let link = link.map_err(|error| features::refusal("follow the target's forks", error))?;
+        let _links = vec![link(runtime, ProgramName::FamilyGrows, "task_newtask")?];
         let roll = Roll::of(runtime)?;
         if from_exec {
             roll.0.words()[FAMILY_HELD_WORD].store(pid.into(), Ordering::SeqCst);
@@ -42,12 +41,43 @@ impl Family {
         } else {
             roll.add_with_relatives(pid)?;
         }
-        Ok(Self { roll, _link: link })
+        Ok(Self { roll, _links })
+    }
+
+    /// The kernel also takes those that leave off the roll.
+    pub fn track_cgroup(runtime: &Arc<Runtime>, cgroup: &Cgroup) -> Result<Self> {
+        require_own_proc()?;
+        let _links = vec![
+            link(runtime, ProgramName::CgroupGrows, "task_newtask")?,
+            link(runtime, ProgramName::CgroupMoves, "cgroup_attach_task")?,
+        ];
+        let roll = Roll::of(runtime)?;
+        for tid in cgroup.processes().into_iter().flat_map(threads) {
+            roll.add(tid);
+        }
+        Ok(Self { roll, _links })
     }
 
     pub fn contains(&self, tid: u32) -> bool {
         self.roll.contains(tid)
     }
+}
+
+fn link(runtime: &Runtime, name: ProgramName, tracepoint: &str) -> Result<OwnedFd> {
+    let program = runtime.load_support(name).map_err(features::blame)?;
+    let link = sys::bpf::link_raw(program.as_fd(), Some(tracepoint));
+    link.map_err(|error| features::refusal("follow the target's forks", error))
+}
+
+fn require_own_proc() -> Result<()> {
+    let own_pid = std::process::id().to_string();
+    if fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() != &*own_pid) {
+        let cure = "mount one for this namespace, as unshare --mount-proc does";
+        return Err(Error::Target(format!(
+            "/proc belongs to another pid namespace; {cure}"
+        )));
+    }
+    Ok(())
 }
 
 /// The ids of the target's tasks. One that has exited stays until its id is used again.
@@ -91,12 +121,7 @@ impl Roll {
     /// search that finds nothing new has missed nothing.
     fn add_with_relatives(&self, root: u32) -> Result<()> {
         let own_pid = std::process::id();
-        if fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() != &*own_pid.to_string()) {
-            let cure = "mount one for this namespace, as unshare --mount-proc does";
-            return Err(Error::Target(format!(
-                "/proc belongs to another pid namespace; {cure}"
-            )));
-        }
+        require_own_proc()?;
         self.add(root);
         let mut outsiders = HashMap::new();
         for search in 1..=MAX_SEARCHES {

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering;
 use libbpf_sys::{PERF_COUNT_SW_DUMMY, PERF_SAMPLE_TIME, PERF_TYPE_SOFTWARE, perf_event_attr};
 
 use super::record::{Change, Record};
+use crate::cgroup::Cgroup;
 use crate::family::wait_for_births;
 use crate::sys;
 use crate::{Error, Result, Scope, Shared, Waiter, tasks};
@@ -56,13 +57,14 @@ impl Watcher {
     }
 
     /// Reports on a scope from now on, and perhaps on other processes. Gives those that it has now.
-    pub fn watch(&mut self, scope: Scope) -> Result<Vec<u32>> {
+    pub fn watch(&mut self, scope: Scope, cgroup: Option<&Cgroup>) -> Result<Vec<u32>> {
         let members = || match scope {
             Scope::System => tasks::processes(),
             Scope::Family(root) => tasks::family(root),
+            Scope::Cgroup => cgroup.map_or(Vec::new(), Cgroup::processes),
             Scope::Process(pid) => vec![pid],
         };
-        if scope == Scope::System || !self.may_inherit {
+        if matches!(scope, Scope::System | Scope::Cgroup) || !self.may_inherit {
             self.hear_everyone()?;
             return Ok(members());
         }

@@ -44,6 +44,7 @@ impl Resolvers {
         let following = following(probes);
         let mapped = stacks.newly_mapped(!following.is_empty());
         for probe in &following {
+            let mapped = self.mapped_in(probe.declaration.scope, &mapped);
             self.tend_semaphores(probe, &mapped);
             self.tend_watch(probe, &mapped);
             for (spec, arrival, found) in self.search_in(probe, &mapped) {
@@ -65,6 +66,7 @@ impl Resolvers {
         let unreadable = self.host.binaries.vanished_files();
         let has_gaps = (stacks.losses().iter()).any(|it| it.kind() == LossKind::LostMappings);
         for probe in following.iter().filter(|probe| probe.is_settled.get()) {
+            let mapped = self.mapped_in(probe.declaration.scope, &mapped);
             self.warn_of_semaphores(probe, &mapped);
             for (spec, arrival, _) in self.search_in(probe, &mapped) {
                 self.warn_of_lateness(spec, &arrival, false);

@@ -1,5 +1,6 @@
 //! Finds the sites that specs name, and keeps them in the files that the target really runs.
 
+mod cgroup;
 mod late;
 mod semaphores;
 mod watches;

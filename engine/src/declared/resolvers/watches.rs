@@ -8,6 +8,7 @@ use tracelua_probes::command::step_through_start;
 use super::Resolvers;
 use super::late::Mapped;
 use crate::declared::{Probe, Probes};
+use crate::resolve::variable::is_same_file;
 
 /// A process that has mapped a library may take a moment to relocate it.
 const LOOKS: u32 = 4;
@@ -87,7 +88,7 @@ impl Resolvers {
             let Some(watch) = watch_of(probe) else {
                 continue;
             };
-            self.note_loadings(probe, mapped);
+            self.note_loadings(probe, &self.mapped_in(probe.declaration.scope, mapped));
             let is_told = probe.declaration.is_optional || probe.sites.borrow().watching.has_warned;
             if !is_told && !watches.iter().any(|it| *it == watch && it.was_armed()) {
                 self.host.notices.warn(format!(
@@ -101,11 +102,7 @@ impl Resolvers {
     fn note_loadings(&self, probe: &Probe, mapped: &Mapped) {
         for (pid, binary) in mapped {
             let mut sites = probe.sites.borrow_mut();
-            if sites
-                .binaries
-                .iter()
-                .any(|it| it.identity() == binary.identity())
-            {
+            if sites.binaries.iter().any(|it| is_same_file(it, binary)) {
                 sites.watching.looks_left = LOOKS;
                 let is_late = sites.watching.in_time.take() != Some(*pid);
                 drop(sites);
@@ -119,8 +116,8 @@ impl Resolvers {
     fn warn_of_late_watch(&self, probe: &Probe) {
         if !std::mem::replace(&mut probe.sites.borrow_mut().watching.has_warned, true) {
             self.host.notices.warn(format!(
-                "{}: a process that loads the variable after the command's start is watched only \
-                 from some moments later, so its first accesses may be missing",
+                "{}: a process that loads the variable after the start is watched only from \
+                 some moments later, so its first accesses may be missing",
                 probe.label()
             ));
         }

@@ -55,7 +55,7 @@ impl Resolver {
                 }
                 continue;
             }
-            let reach = if spec.file.is_none() && index > 0 {
+            let reach = if spec.file.is_none() && index >= library.files.program_count() {
                 Reach::Exported
             } else {
                 Reach::Symbols

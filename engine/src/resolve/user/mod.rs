@@ -23,7 +23,7 @@ pub(crate) use files::{Arrival, Contents, SpecFiles};
 pub(crate) use instructions::Instructions;
 pub(crate) use keeper::CallKeeper;
 pub(crate) use spec::Spec;
-use tracelua_probes::TargetInfo;
+use tracelua_probes::{Scope, TargetInfo};
 pub(crate) use usdt::PageSharing;
 
 use crate::binary::{Binaries, Binary};
@@ -141,9 +141,13 @@ impl Resolver {
     }
 
     fn files(&self, options: &Options) -> Files {
-        let is_target = |pid| self.target.as_ref().is_some_and(|target| target.pid == pid);
+        let is_target = |pid| {
+            self.target
+                .as_ref()
+                .is_some_and(|it| it.scope() == Scope::Family(pid))
+        };
         let other = options.pid.filter(|&pid| !is_target(pid));
-        let target = other.map(|pid| TargetInfo { pid, command: None });
+        let target = other.map(TargetInfo::of_process);
         Files::new(
             self.binaries.clone(),
             target.or_else(|| self.target.clone()),

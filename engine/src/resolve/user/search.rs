@@ -45,6 +45,7 @@ impl Library {
                 "\"{spec}\" names no file, and there is no target; write \"FILE:{spec}\", or use -c or -p"
             )));
         }
+        self.files.program()?;
         Ok(self.files.loaded()?.to_vec())
     }
 }
@@ -131,6 +132,9 @@ impl<'a> Search<'a> {
                 }
             }
             None if !matches!(spec.place, Place::Name(_)) => {}
+            None if arrival.is_program() && self.library.files.cgroup().is_some() => {
+                _ = self.add_in(spec, binary, self.reach())?
+            }
             None if arrival.is_namesake() => {
                 _ = self.add_in(spec, binary, Reach::Exported)?
                     || self.add_in(spec, binary, Reach::Symbols)?
@@ -181,7 +185,8 @@ impl<'a> Search<'a> {
     /// means what the libraries keep to themselves, or else what plug-ins have.
     fn add_in_target(&mut self, spec: &Spec) -> Result<()> {
         let files = self.library.of_target(spec)?;
-        let (program, libraries) = files.split_at(1.min(files.len()));
+        let (program, libraries) =
+            files.split_at(self.library.files.program_count().min(files.len()));
         if let Place::Address(_) | Place::Line(..) = spec.place {
             return match self.add_in_each(spec, program, self.reach())? {
                 true => Ok(()),

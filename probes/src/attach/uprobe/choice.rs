@@ -108,6 +108,8 @@ impl Support {
     fn obstacle_to_confining(&self, scope: Scope) -> Option<&'static str> {
         if scope == Scope::System {
             Some("probes for different processes share a site")
+        } else if scope == Scope::Cgroup {
+            Some("the kernel cannot keep uprobes to a cgroup")
         } else if !self.can_inherit {
             Some("keeping uprobes to a target takes Linux 6.12")
         } else if !self.has_tracefs {
@@ -144,7 +146,7 @@ fn split_off_confined<'a>(
     for (file, sites) in by_file(sites) {
         let fits = confined.len() + sites.len() <= MAX_EVENTS;
         let is_worth_it =
-            || sites.len() <= MAX_EVENTS_IN_OWN_PROGRAM || outsiders::use_file(file, scope);
+            || sites.len() <= MAX_EVENTS_IN_OWN_PROGRAM || outsiders::use_file(file, scope, None);
         match fits && is_worth_it() {
             true => confined.extend(sites),
             false => rest.extend(sites),

@@ -9,6 +9,7 @@ use object::{Endianness, ReadCache};
 
 use super::{Batch, by_file};
 use crate::attach::Job;
+use crate::cgroup::Cgroup;
 use crate::tasks::{family, processes};
 use crate::{HeldFile, Scope};
 
@@ -20,7 +21,7 @@ pub(super) fn warn(job: &Job, batch: &Batch, cause: &str) {
         return;
     }
     let files = by_file(&batch.sites).into_iter().map(|(file, _)| file);
-    let shared: Vec<&str> = (files.filter(|file| use_file(file, job.scope)))
+    let shared: Vec<&str> = (files.filter(|file| use_file(file, job.scope, job.runtime.cgroup())))
         .map(|file| &*file.path)
         .collect();
     let names = match shared.len() {
@@ -38,11 +39,12 @@ pub(super) fn warn(job: &Job, batch: &Batch, cause: &str) {
 }
 
 /// Any process may load a library. A program counts if one outside the scope runs it now.
-pub(super) fn use_file(file: &HeldFile, scope: Scope) -> bool {
+pub(super) fn use_file(file: &HeldFile, scope: Scope, cgroup: Option<&Cgroup>) -> bool {
     let identity = |file: fs::Metadata| (file.dev(), file.ino());
     let wanted = file.file.metadata().map(identity).ok();
     let runs_it = |pid: &u32| fs::metadata(format!("/proc/{pid}/exe")).map(identity).ok() == wanted;
-    if is_program(file) != Some(true) {
+    // Other containers of the image have the same file, under another identity.
+    if is_program(file) != Some(true) || scope == Scope::Cgroup && file.is_on_overlay() {
         return true;
     }
     let runners: Vec<u32> = processes().into_iter().filter(runs_it).collect();
@@ -50,6 +52,7 @@ pub(super) fn use_file(file: &HeldFile, scope: Scope) -> bool {
         Scope::System => Vec::new(),
         Scope::Process(pid) => vec![pid],
         Scope::Family(root) => family(root),
+        Scope::Cgroup => cgroup.map_or(Vec::new(), Cgroup::processes),
     };
     // A member that has ended meanwhile is missing from the family.
     runners

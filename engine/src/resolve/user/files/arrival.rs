@@ -26,7 +26,7 @@ impl Arrival {
     pub(in crate::resolve::user) fn is_named(&self, file: Option<&str>) -> bool {
         match file {
             Some(path) if path.contains('/') => self.is_replacement() || self.is_at(path.as_ref()),
-            Some("") | None => self.is_namesake() && (is_program(&self.binary) || self.is_static()),
+            Some("") | None => self.is_namesake() && self.is_program(),
             Some(short) => is_called(&self.binary, short),
         }
     }
@@ -49,6 +49,10 @@ impl Arrival {
     pub(crate) fn is_namesake(&self) -> bool {
         let name = short_name(&self.binary);
         self.earlier.iter().any(|it| short_name(it) == name)
+    }
+
+    pub(in crate::resolve::user) fn is_program(&self) -> bool {
+        is_program(&self.binary) || self.is_static()
     }
 
     fn is_static(&self) -> bool {

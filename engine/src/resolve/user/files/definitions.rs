@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use tracelua_probes::{TargetInfo, tasks};
+use tracelua_probes::TargetInfo;
 
 use super::{Files, distinct, process};
 use crate::binary::Binary;
@@ -68,14 +69,14 @@ impl Files {
             let thread = process::live_thread(pid);
             let mut environment = process::environment(thread);
             environment.retain(|(name, _)| name == "LD_PRELOAD");
-            let program = fs::read_link(format!("/proc/{thread}/exe"));
-            seen.insert((program.ok(), environment))
+            let program = fs::metadata(process::program_link(thread));
+            seen.insert((program.ok().map(|it| (it.dev(), it.ino())), environment))
         };
         let of_member = |pid| {
-            let member = TargetInfo { pid, command: None };
+            let member = TargetInfo::of_process(pid);
             Self::new(self.binaries.clone(), Some(member)).startup()
         };
-        let members = tasks::family(target.pid).into_iter();
+        let members = target.processes().into_iter();
         members.filter(is_different).filter_map(of_member).collect()
     }
 

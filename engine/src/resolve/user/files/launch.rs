@@ -17,7 +17,7 @@ const MOST_LAUNCHERS: usize = 16;
 
 pub(super) struct Launch {
     pub loader: Loader,
-    /// Absent without a target.
+    /// Absent without a target, and for an empty cgroup.
     pub program: Option<Result<Arc<Binary>>>,
     /// The programs, such as `chroot`, that a command runs on its way to this one.
     pub launchers: Vec<(Loader, Arc<Binary>)>,
@@ -37,8 +37,8 @@ impl Launch {
                 command: Some(command),
                 ..
             }) => Self::of_command(surroundings, command),
-            Some(target) => Self::of_process(surroundings, target.pid),
-            None => {
+            Some(target) if target.pid != 0 => Self::of_process(surroundings, target.pid),
+            _ => {
                 surroundings.environment = env::vars_os().collect();
                 Self::direct(surroundings, None)
             }

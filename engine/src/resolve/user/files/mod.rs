@@ -2,6 +2,7 @@
 
 mod arrival;
 pub(super) mod cache;
+mod cgroup;
 mod contents;
 mod definitions;
 mod hwcaps;
@@ -54,10 +55,18 @@ pub(super) struct Files {
     launchers: Vec<(Loader, Arc<Binary>)>,
     loaded: OnceCell<Result<Vec<Arc<Binary>>>>,
     mapped: OnceCell<Vec<Arc<Binary>>>,
+    /// Those that a cgroup runs.
+    programs: OnceCell<Vec<Arc<Binary>>>,
 }
 
 impl Files {
     pub fn new(binaries: Arc<Binaries>, target: Option<TargetInfo>) -> Self {
+        // A cgroup outlives its first process.
+        let cgroup = target.as_ref().and_then(|it| it.cgroup.clone());
+        Self::seen_by_first(binaries, cgroup.map(TargetInfo::of_cgroup).or(target))
+    }
+
+    fn seen_by_first(binaries: Arc<Binaries>, target: Option<TargetInfo>) -> Self {
         let launch = Launch::of(binaries.clone(), target.as_ref());
         Self {
             binaries,
@@ -67,6 +76,7 @@ impl Files {
             launchers: launch.launchers,
             loaded: OnceCell::new(),
             mapped: OnceCell::new(),
+            programs: OnceCell::new(),
         }
     }
 
@@ -88,6 +98,10 @@ impl Files {
     }
 
     fn list_loaded(&self) -> Result<Vec<Arc<Binary>>> {
+        if self.cgroup().is_some() {
+            self.require_sight_of_cgroup()?;
+            return Ok([self.programs_of_cgroup(), self.mapped()].concat());
+        }
         let Some(program) = self.program.clone().transpose()? else {
             return Ok(Vec::new());
         };
@@ -111,7 +125,7 @@ impl Files {
         };
         self.mapped.get_or_init(|| {
             let targets = self.target.iter().filter(has_started);
-            let members = targets.flat_map(|target| tracelua_probes::tasks::family(target.pid));
+            let members = targets.flat_map(TargetInfo::processes);
             let of_member = |pid| process::mapped(&self.binaries, process::live_thread(pid));
             distinct(members.flat_map(of_member).collect())
         })
@@ -141,7 +155,7 @@ impl Files {
     }
 
     pub fn may_load_more(&self) -> bool {
-        self.openers().next().is_some()
+        self.cgroup().is_some() || self.openers().next().is_some()
     }
 
     fn may_run_more(&self) -> bool {
@@ -169,7 +183,7 @@ impl Files {
             }
         }
         let loaded = self.loaded().unwrap_or_default();
-        if self.may_load_more() {
+        if self.openers().next().is_some() {
             let folders = self.loader.own_folders(&loaded[..1]);
             let any = Wanted::Like(&|name| name.contains(".so"));
             let near = folders
@@ -189,9 +203,12 @@ impl Files {
     /// What a path, a program's name or a short library name means. Empty if nothing.
     pub fn find(&self, name: &str) -> Result<Vec<Arc<Binary>>> {
         let files = match name.contains('/') {
-            true => self.find_path(name.as_ref())?,
-            false if name.is_empty() => vec![self.program()?],
-            false => self.find_short(name)?,
+            true => self.in_each_root(|it| it.find_path(name.as_ref()))?,
+            false if name.is_empty() && self.cgroup().is_none() => vec![self.program()?],
+            false if name.is_empty() => {
+                self.program().map(|_| self.programs_of_cgroup().to_vec())?
+            }
+            false => self.in_each_root(|it| it.find_short(name))?,
         };
         match files.iter().find(|file| file.machine() != HOST) {
             Some(file) => Err(Error::file(format!(
@@ -240,9 +257,12 @@ impl Files {
         Ok(found)
     }
 
-    fn program(&self) -> Result<Arc<Binary>> {
+    pub fn program(&self) -> Result<Arc<Binary>> {
         self.loaded()?.first().cloned().ok_or_else(|| {
-            Error::probe("a spec that starts with a colon means the target's program; use -c or -p")
+            Error::probe(match self.cgroup() {
+                Some(_) => "the cgroup runs no program yet, so a spec must name its file",
+                None => "a spec that starts with a colon means the target's program; use -c or -p",
+            })
         })
     }
 
