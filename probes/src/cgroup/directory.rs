@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::hierarchy::{Hierarchy, is_unified};
-use super::{container_id, tree};
+use super::{cgroup_of, container_id, tree};
 use crate::tasks::stat_fields;
 use crate::{Error, Result};
 
@@ -16,7 +16,6 @@ pub struct Cgroup {
     /// Stays this cgroup's even if another takes its name.
     pub(crate) directory: File,
     pub(crate) id: u64,
-    is_container: bool,
 }
 
 impl Cgroup {
@@ -43,17 +42,13 @@ impl Cgroup {
         let failed = |error| Error::system(format!("open the cgroup {}", path.display()), error);
         let directory = File::open(path).map_err(failed)?;
         let id = directory.metadata().map_err(failed)?.ino();
-        let real_path = fs::read_link(link(&directory)).map_err(failed)?;
-        Ok(Self {
-            is_container: container_id(&real_path.to_string_lossy()).is_some(),
-            directory,
-            id,
-        })
+        Ok(Self { directory, id })
     }
 
-    /// Whether it is a container's cgroup, or lies in one.
-    pub fn is_container(&self) -> bool {
-        self.is_container
+    /// Whether each of its processes is in a container, as in a pod.
+    pub fn has_only_containers(&self) -> bool {
+        let mut paths = self.processes().into_iter().filter_map(cgroup_of);
+        paths.all(|path| container_id(&path).is_some())
     }
 
     pub fn is_removed(&self) -> bool {

@@ -11,6 +11,8 @@ use super::Resolvers;
 use super::late::Mapped;
 use crate::binary::Binary;
 
+const HOST_INIT: u32 = 1;
+
 impl Resolvers {
     /// Those that concern a scope.
     ///
@@ -24,10 +26,11 @@ impl Resolvers {
         };
         let roll = self.host.runtime_if_made().and_then(|it| Roll::of(it).ok());
         mapped.retain(|&(pid, _)| roll.as_ref().is_some_and(|roll| roll.contains(pid)));
-        if cgroup.is_container() && mapped.iter().any(|(_, file)| is_in_root(1, file)) {
-            let first = cgroup.programs_oldest_first().first().copied();
-            let is_own = |file: &Binary| first.is_some_and(|first| is_in_root(first, file));
-            mapped.retain(|(_, file)| !is_in_root(1, file) || is_own(file));
+        if mapped.iter().any(|(_, file)| is_in_root(HOST_INIT, file))
+            && cgroup.has_only_containers()
+            && let Some(&first) = cgroup.programs_oldest_first().first()
+        {
+            mapped.retain(|(_, file)| !is_in_root(HOST_INIT, file) || is_in_root(first, file));
         }
         mapped
     }
