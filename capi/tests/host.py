@@ -86,6 +86,8 @@ assert call("new", options, c.byref(tracer)) == TARGET and tracer.value is None
 options = new_options()
 assert call("options_duration", options, c.c_double(-1)) == USAGE
 ok("options_duration", options, c.c_double(600))
+assert call("options_cgroup", options, None) == USAGE
+assert call("options_container", options, None) == USAGE
 assert call("options_max_overhead", options, c.c_double(0)) == USAGE
 ok("options_max_overhead", options, c.c_double(100))
 ok("options_inherit_signals", options, 0)

@@ -28,6 +28,7 @@ pub(super) fn find(files: &Files, text: &str, probed: Option<&str>) -> Result<Va
         (Some(file), _) => first = named(file)?,
         (None, [program, rest @ ..]) => (first, libraries) = (vec![program.clone()], rest),
         (None, []) if probed.is_some() => {}
+        (None, []) if files.has_target() => first = vec![files.program()?],
         (None, []) => {
             return Err(Error::probe(format!(
                 "\"{text}\" names no file, and there is no target; write \"FILE:{text}\" or \
