@@ -26,10 +26,10 @@ ask() { echo "$2" >"$1/in" && read -r <"$1/out"; }
 
 # trace COMMAND...: starts a tracer with $LUA, and waits until it has attached.
 trace() {
-  "$@" -e "$LUA" -e 'on_start(function() io.open("ready", "w"):close() end)' &
+  mkfifo ready && exec 3<>ready
+  "$@" -e "$LUA" -e 'on_start(function() io.open("ready", "w"):write("\n"):close() end)' &
   tracer=$!
-  until [[ -e ready ]]; do kill -0 "$tracer" && sleep 0.1 || return; done
-  rm ready
+  until read -rt 1 -u 3; do kill -0 "$tracer" || return; done
 }
 
 # finish PID...: ends the processes, and removes the cgroups, which ends the run.
