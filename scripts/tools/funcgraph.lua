@@ -1,22 +1,29 @@
--- Show each thread's or goroutine's calls as an indented graph, with their durations.
+-- Show each thread's or goroutine's calls as an indented graph, with their durations and self times.
 
 local columns = require("columns")
 local options, units = require("options"), require("units")
 local opts = options.parse{
-  about = "Records calls of an unmodified program's functions, and prints each thread's graph at the end.",
+  about = "Records calls of an unmodified program's functions, and prints each thread's graph at the end.\n"
+    .. "A call's self time is its duration less that of the traced calls within it.",
   { "[FUNCTION...]", help = "a function or a wildcard; by default, all of the target program's" },
+  { "--from FUNCTION", help = "record only this function's calls, and the calls within them" },
   { "-D --depth N", type = "integer", min = 1, default = 1000, help = "leave out deeper calls" },
   { "-m --min TIME", type = "duration", default = "0", help = "leave out shorter calls" },
   { "-a --args", help = "show arguments and results, which needs debug info and is slower" },
   { "-s --save FILE", repeats = true, help = "write Chrome trace JSON, for Perfetto, instead of printing" },
+  { "--trampoline", help = "catch returns more cheaply; an exception or a coroutine switch then aborts the target" },
   { "--max-calls N", type = "integer", min = 1, default = 1000000, help = "how many calls to keep" },
   columns.TIME,
-  examples = { "-- ./app", "'./app:parse_*' libc:read --min 10us --depth 3 -p 1234", "--save trace.json -- ./app" },
+  examples = {
+    "-- ./app", "--from handle_request -p 1234", "'./app:parse_*' libc:read --min 10us --depth 3 -p 1234",
+    "--save trace.json -- ./app",
+  },
 }
 if #opts.functions == 0 then
   if not target() then options.fail("name the functions, or give a target") end
   opts.functions = { ":*" }
 end
+opts.functions[#opts.functions + 1] = opts.from
 local paths = type(opts.save) == "table" and opts.save or { opts.save }
 for _, path in ipairs(paths) do check_save(path) end
 
@@ -25,6 +32,9 @@ local PID_BITS = 22
 local CLOCK_OFFSET = walltime() - nsecs()
 local depths, frames, owners = map(), map(), map()
 local calls = sum{ title = "--max-calls", quiet = true, max_keys = opts.max_calls }
+-- For self times. By lane, the time in the calls that have returned so far; by call, how much of that fell within it.
+local returned = map()
+local in_callees = sum{ title = "--max-calls", quiet = true, max_keys = opts.max_calls }
 -- For `--args`, by lane, start and name.
 local arguments, results, described = {}, {}, 0
 
@@ -34,8 +44,10 @@ local function current_lane()
   return id and -(id << PID_BITS | pid()) or tid()
 end
 
-local function record(lane, depth, frame, duration)
-  if depth <= opts.depth then calls:add(duration, lane, frame.start, frame.name, frame.tid) end
+local function record(lane, depth, frame, duration, callee_time)
+  if depth > opts.depth then return end
+  calls:add(duration, lane, frame.start, frame.name, frame.tid)
+  if callee_time ~= 0 then in_callees:add(callee_time, lane, frame.start, frame.name) end
 end
 
 local function describe_entry(key)
@@ -57,18 +69,30 @@ local function describe_return(key, is_kept)
   results[key] = is_known and text or nil
 end
 
+-- With `--from`, a lane is recorded only while it has a depth. This action runs before the next.
+if opts.from then
+  uprobe(opts.from, { inlined = false }, function()
+    local lane = current_lane()
+    if not depths[lane] then depths[lane] = 0 end
+  end)
+end
+
 local entries = uprobe(opts.functions, { inlined = false }, function()
   local lane = current_lane()
-  local depth = (depths[lane] or 0) + 1
+  local outer_depth = depths[lane]
+  if opts.from and not outer_depth then return end
+  local depth = (outer_depth or 0) + 1
   depths[lane] = depth
-  frames[tuple(lane, depth)] = { name = func(), start = nsecs(), tid = tid() }
+  frames[tuple(lane, depth)] = { name = func(), start = nsecs(), tid = tid(), returned = returned[lane] or 0 }
   if depth == 1 then owners[tid()] = { pid = pid(), comm = comm() } end
   if opts.args and depth <= opts.depth then describe_entry(tuple(lane, nsecs(), func())) end
 end)
 
-local returns = uretprobe(opts.functions, { inlined = false }, function()
+local returns = uretprobe(opts.functions, { inlined = false, trampoline = opts.trampoline }, function()
   local lane, start = current_lane(), nil
-  local depth = depths[lane] or 0
+  local depth = depths[lane]
+  if not depth then return end
+  local innermost = depth
   -- Frames that are younger than this call were left by an exception or a longjmp.
   for _ = 1, 8 do
     local key = tuple(lane, depth)
@@ -76,10 +100,13 @@ local returns = uretprobe(opts.functions, { inlined = false }, function()
     if not frame then break end
     local is_this_call = frame.start <= nsecs() - elapsed()
     if is_this_call and frame.name ~= func() then break end
-    if not is_this_call then
-      if opts.min == 0 then record(lane, depth, frame, UNWOUND) end
-    elseif elapsed() >= opts.min then
-      record(lane, depth, frame, nsecs() - frame.start)
+    if is_this_call then
+      -- Nobody saw when an unwound callee ended.
+      local callee_time = depth < innermost and UNWOUND or (returned[lane] or 0) - frame.returned
+      if elapsed() >= opts.min then record(lane, depth, frame, nsecs() - frame.start, callee_time) end
+      returned[lane] = frame.returned + nsecs() - frame.start
+    elseif opts.min == 0 then
+      record(lane, depth, frame, UNWOUND, 0)
     end
     frames[key] = nil
     depth = depth - 1
@@ -89,6 +116,7 @@ local returns = uretprobe(opts.functions, { inlined = false }, function()
     end
   end
   depths[lane] = depth > 0 and depth or nil
+  if depth == 0 then returned[lane] = nil end
   if opts.args and start and depth < opts.depth then
     describe_return(tuple(lane, start, func()), elapsed() >= opts.min)
   end
@@ -105,22 +133,23 @@ local function is_before(a, b)
   return (a.goroutine or a.tid) < (b.goroutine or b.tid)
 end
 
-local function call_in(row)
+local function call_in(row, callee_times)
   local lane, start, name, thread = table.unpack(row.keys)
   local call = { tid = thread, start_ns = start, name = name, duration_ns = row.value }
   if lane < 0 then call.goroutine, call.pid = -lane >> PID_BITS, -lane & (1 << PID_BITS) - 1 end
-  if opts.args then
-    local key = tuple(lane, start, name)
-    call.args, call.result = arguments[key] or "?", results[key]
-  end
+  local key = tuple(lane, start, name)
+  local callee_time = callee_times[key] or 0
+  if row.value >= 0 and callee_time >= 0 then call.self_ns = row.value - callee_time end
+  if opts.args then call.args, call.result = arguments[key] or "?", results[key] end
   return call
 end
 
 -- Every call, by lane and then by time, with the depth that the calls around it give it.
 local function all_calls()
-  for key, frame in pairs(frames) do record(key[1], key[2], frame, UNFINISHED) end
-  local list, open = {}, {}
-  for i, row in ipairs(calls:take()) do list[i] = call_in(row) end
+  for key, frame in pairs(frames) do record(key[1], key[2], frame, UNFINISHED, 0) end
+  local list, open, callee_times = {}, {}, {}
+  for _, row in ipairs(in_callees:take()) do callee_times[tuple(table.unpack(row.keys))] = row.value end
+  for i, row in ipairs(calls:take()) do list[i] = call_in(row, callee_times) end
   table.sort(list, is_before)
   local function encloses(outer, call)
     return is_same_lane(outer, call)
@@ -139,10 +168,12 @@ end
 
 local function print_graph(list)
   local open = {}
-  local function line(call, is_timed, text, time_ns)
+  local function line(call, is_timed, text, time_ns, has_callees)
     local duration = not is_timed and "" or call.duration_ns and units.duration(call.duration_ns) or "no return"
     local time = opts.time and ("%15s "):format(time_ns and columns.time_of_day(time_ns) or "") or ""
-    printf("%s%10s  %s%s\n", time, duration, ("  "):rep(call.depth - 1), printable(text))
+    local has_self = is_timed and call.self_ns and (has_callees or call.self_ns ~= call.duration_ns)
+    local self_time = has_self and "  self " .. units.duration(call.self_ns) or ""
+    printf("%s%10s  %s%s%s\n", time, duration, ("  "):rep(call.depth - 1), printable(text), self_time)
   end
   local function result(call) return call.result and " = " .. call.result or "" end
   for i, call in ipairs(list) do
@@ -158,7 +189,7 @@ local function print_graph(list)
     while #open >= next_depth do
       local outer = table.remove(open)
       local ended = outer.time_ns and outer.duration_ns and outer.time_ns + outer.duration_ns
-      line(outer, true, "}" .. result(outer) .. " /* " .. outer.name .. " */", ended)
+      line(outer, true, "}" .. result(outer) .. " /* " .. outer.name .. " */", ended, true)
     end
   end
 end
