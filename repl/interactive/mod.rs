@@ -4,6 +4,7 @@ mod commands;
 mod editor;
 mod input;
 mod session;
+mod tools;
 
 use std::fs::File;
 use std::io::{self, IsTerminal};

@@ -12,6 +12,7 @@ use super::INTERRUPTS;
 use super::commands::{self, Command, Commands};
 use super::editor::{self, Terminal};
 use super::input::{self, Reader, Request, Turn};
+use super::tools;
 use crate::console::Console;
 use crate::failure::Failure;
 use crate::options::Options;
@@ -112,7 +113,10 @@ impl<'a> Session<'a> {
                 Ok(Request::Complete(text, reply)) => drop(reply.send(self.tracer.complete(&text))),
                 Ok(Request::Interrupt) => self.interrupt(),
                 Ok(Request::End) => break,
-                Err(_) if is_caught_up => self.poll(TICK),
+                Err(_) if is_caught_up => {
+                    self.poll(TICK);
+                    self.obey_commands();
+                }
                 Err(_) => {}
             }
         }
@@ -153,6 +157,9 @@ impl<'a> Session<'a> {
             self.last_action_output = Some(Instant::now());
         }
         self.ending = ending;
+        if is_new_end && !matches!(ending, Some(Ending::Exited | Ending::Stopped)) {
+            self.stop_tool(None);
+        }
         let what = match ending.filter(|_| is_new_end && self.terminal.is_some()) {
             Some(Ending::CommandEnded(status)) => format!("the command has ended ({status})"),
             Some(Ending::ProcessEnded) => "the process has ended".into(),
@@ -254,13 +261,31 @@ impl<'a> Session<'a> {
     }
 
     fn obey_commands(&mut self) {
-        for command in self.commands.take() {
+        // Carrying one out may add more.
+        let commands = self.commands.clone();
+        for command in std::iter::from_fn(|| commands.borrow_mut().pop_front()) {
             match command {
                 Command::Resume => self.resume(),
+                Command::StopTool(number) => self.stop_tool(number),
+                Command::Fail(message) => {
+                    self.failed_inputs += 1;
+                    self.console.diagnose(&message);
+                }
                 Command::Start => drop(self.start()),
                 Command::Wait(duration) if self.start() => self.wait(duration),
                 Command::Wait(_) => {}
             }
+        }
+    }
+
+    /// Results are never hidden, as a flood of events may be.
+    fn stop_tool(&mut self, number: Option<i64>) {
+        let detached = tools::detach(&mut self.tracer, number, self.ending.is_some());
+        let hidden = self.console.swap_hidden(None);
+        let finished = tools::finish(&mut self.tracer, number);
+        self.console.swap_hidden(hidden);
+        if let Err(error) = detached.and(finished) {
+            self.report(&error, u32::MAX);
         }
     }
 
@@ -278,7 +303,11 @@ impl<'a> Session<'a> {
             if INTERRUPTS.swap(0, Ordering::SeqCst) > 0 {
                 return self.hide_flood();
             }
+            // A tool may stop itself meanwhile, but the input's next commands come after the wait.
+            let later = self.commands.take();
             self.poll(left().min(TICK));
+            self.obey_commands();
+            self.commands.replace(later);
         }
     }
 
