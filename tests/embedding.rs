@@ -227,6 +227,9 @@ fn limits_and_the_sandbox_hold() {
         "dofile('/dev/null')",
         "assert(load(string.dump(function() end)))",
         "count():save('never.json')",
+        "count():push('http://127.0.0.1:1')",
+        "count():take():push('http://127.0.0.1:1')",
+        "check_push('http://127.0.0.1:1')",
     ] {
         assert!(tracer.load("escape", escape).is_err(), "{escape}");
     }

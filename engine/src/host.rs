@@ -14,7 +14,7 @@ use crate::binary::Binaries;
 use crate::error::Result;
 use crate::event::Event;
 use crate::notice::Notices;
-use crate::output::Output;
+use crate::output::{Output, otlp};
 use crate::runtime::LazyRuntime;
 use crate::types::Declarations;
 
@@ -44,6 +44,7 @@ pub(crate) struct Host {
     pub json: bool,
     /// A program that the kernel refuses is reported with the verifier's whole log.
     pub shows_verifier_log: bool,
+    pub otlp: otlp::Variables,
     /// When the run ended, on the clock of events.
     pub stopped_at: OnceCell<u64>,
     /// Whether the host has asked to stop or to interrupt, for long work to poll.
@@ -86,6 +87,7 @@ impl Host {
             sandboxed: false,
             json: false,
             shows_verifier_log: false,
+            otlp: otlp::Variables::default(),
             stopped_at: OnceCell::new(),
             is_cancelled: Box::new(|| false),
             failed_saves: Cell::new(0),

@@ -44,6 +44,8 @@ pub enum LossKind {
     UncapturedReads,
     /// Actions were cut short, because a loop passed the limit on iterations or on time.
     UnfinishedLoops,
+    /// Profiles that were pushed did not reach their receiver, or it refused them.
+    DroppedProfiles,
 }
 
 impl LossKind {
@@ -69,6 +71,7 @@ impl LossKind {
             Self::UnreadableResults => "unreadable_results",
             Self::UncapturedReads => "uncaptured_reads",
             Self::UnfinishedLoops => "unfinished_loops",
+            Self::DroppedProfiles => "dropped_profiles",
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! This crate serves `tracelua-engine` alone, and its interface may change in any release.
 //!
-//! In rising order, the modules are `report`, `suggest`, `budget`, `elf`, `demangle`,
+//! In rising order, the modules are `report`, `suggest`, `budget`, `http`, `elf`, `demangle`,
 //! `instructions`, `types`, `symbols` and `unwind`.
 
 pub mod budget;
@@ -13,6 +13,7 @@ mod error;
 mod fixture;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+pub mod http;
 pub mod instructions;
 pub mod report;
 pub mod suggest;

@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::io;
+use std::time::UNIX_EPOCH;
 
 use inferno::flamegraph;
 use inferno::flamegraph::color::{Color, PaletteMap};
 use rustc_hash::FxBuildHasher;
 
+use super::profile::INCOMPLETE;
 use super::{Row, Snapshot, escape, text};
 use crate::language::FrameKind;
-
-/// The root of stacks that lack their outermost frames.
-const INCOMPLETE: &str = "[incomplete]";
 
 /// For each kind but native, which has warm colours: a suffix that inferno does not show, which
 /// keeps equal names apart, and the darkest shade.
@@ -23,6 +22,8 @@ const COLOURS: [(FrameKind, &str, [u8; 3]); 4] = [
     (FrameKind::Java, "_[j]", [80, 190, 80]),
 ];
 const SHADES: u64 = 50;
+/// In characters. With the date and duration, that fills the graph's width.
+const LONGEST_COMMAND: usize = 90;
 
 /// A row's path from the root: its plain keys, and then its stacks.
 fn path(
@@ -127,11 +128,30 @@ pub(super) fn graph(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
     options.deterministic = true;
     options.palette_map = Some(&mut palette);
     options.text_truncate_direction = flamegraph::TextTruncateDirection::Right;
-    options.subtitle = (snapshot.dropped > 0)
-        .then(|| format!("{} updates did not fit: raise max_keys", snapshot.dropped));
+    options.subtitle = subtitle(snapshot);
     let mut svg = Vec::new();
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
     Ok(svg)
+}
+
+/// What was traced, when and for how long, and what is missing.
+fn subtitle(snapshot: &Snapshot) -> Option<String> {
+    let mut parts = Vec::new();
+    if let Some(subject) = &snapshot.origin.subject {
+        let mut command = escape::line(&subject.description).into_owned();
+        if let Some((end, _)) = command.char_indices().nth(LONGEST_COMMAND) {
+            command.replace_range(end.., "...");
+        }
+        parts.extend([
+            command,
+            httpdate::fmt_http_date(UNIX_EPOCH + snapshot.start()),
+            format!("{:.2} s", snapshot.duration().as_secs_f64()),
+        ]);
+    }
+    let dropped = snapshot.dropped;
+    parts.extend((dropped > 0).then(|| format!("{dropped} updates did not fit: raise max_keys")));
+    parts.retain(|part| !part.is_empty());
+    (!parts.is_empty()).then(|| parts.join(" | "))
 }
 
 const EMPTY_GRAPH: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="400" height="40">

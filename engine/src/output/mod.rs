@@ -4,7 +4,10 @@ mod escape;
 mod flame;
 mod json;
 pub(crate) mod metrics;
+mod origin;
+pub(crate) mod otlp;
 mod pprof;
+mod profile;
 pub(crate) mod save;
 mod sheet;
 mod snapshot;
@@ -15,6 +18,7 @@ mod value;
 use std::io::{self, Write};
 
 pub(crate) use escape::line as printable;
+pub(crate) use origin::{Origin, Subject};
 pub(crate) use snapshot::Header;
 pub use snapshot::{AggregationKind, Row, Snapshot};
 pub use statistics::{Bucket, Statistics};

@@ -1,22 +1,17 @@
 //! Profiles in pprof's format: a gzipped protocol buffer.
 
-use std::hash::Hash;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::time::UNIX_EPOCH;
+use std::os::unix::ffi::OsStrExt;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
-use rustc_hash::FxHashMap;
 
+use super::profile::{INCOMPLETE, Numbered, Region, physical_frames, program_of, unit};
 use super::{Row, Snapshot, escape, text};
 use crate::Datum;
-use crate::binary::Outline;
 use crate::stack::Frame;
-
-const PAGE_MASK: u64 = 4095;
-/// Stacks are the same from any process, so files that can load anywhere get made-up addresses.
-const FIRST_BASE: u64 = 0x7000_0000_0000;
 
 /// The messages of `profile.proto`. Strings are indexes into `Profile::strings`.
 mod proto {
@@ -42,8 +37,12 @@ mod proto {
         pub duration_nanos: u64,
         #[prost(message, optional, tag = "11")]
         pub period_type: Option<ValueType>,
+        #[prost(uint64, tag = "12")]
+        pub period: u64,
         #[prost(uint64, repeated, tag = "13")]
         pub comments: Vec<u64>,
+        #[prost(uint64, tag = "14")]
+        pub default_sample_type: u64,
     }
 
     #[derive(Clone, Message)]
@@ -121,25 +120,6 @@ mod proto {
     }
 }
 
-/// Numbers distinct values from one.
-#[derive(Default)]
-struct Numbered<T>(FxHashMap<T, u64>);
-
-impl<T: Eq + Hash> Numbered<T> {
-    fn id(&mut self, value: T) -> u64 {
-        let next = self.0.len() as u64 + 1;
-        *self.0.entry(value).or_insert(next)
-    }
-
-    fn into_list(self, with_id: impl Fn(T, u64) -> T) -> Vec<T> {
-        let mut all: Vec<_> = self.0.into_iter().collect();
-        all.sort_unstable_by_key(|(_, id)| *id);
-        all.into_iter()
-            .map(|(value, id)| with_id(value, id))
-            .collect()
-    }
-}
-
 #[derive(Default)]
 struct Builder {
     strings: Numbered<String>,
@@ -165,39 +145,44 @@ impl Builder {
         }
     }
 
-    /// The mapping of the segment that holds a file offset, and the offset's address in it.
-    fn in_file(&mut self, binary: &Outline, offset: u64) -> Option<(proto::Mapping, u64)> {
-        let segments = &binary.segments;
-        let mut holding = segments
-            .iter()
-            .filter(|it| offset.wrapping_sub(it.offset) < it.file_size);
-        let segment = holding.next_back()?;
-        let is_movable = segments.first()?.address == 0;
-        let base = if is_movable {
-            FIRST_BASE + (u64::from(binary.id) << 32)
-        } else {
-            0
-        };
-        let start = base.wrapping_add(segment.address);
-        let lead = (start & PAGE_MASK).min(segment.offset);
-        let build_id = binary.build_id.as_deref().unwrap_or_default().iter();
+    fn mapping(&mut self, region: &Region) -> u64 {
         let mapping = proto::Mapping {
             id: 0,
-            start: start - lead,
-            limit: start
-                .saturating_add(segment.file_size)
-                .saturating_add(PAGE_MASK)
-                & !PAGE_MASK,
-            file_offset: segment.offset - lead,
-            file: self.string(binary.path.as_os_str().as_encoded_bytes()),
-            build_id: self.string(
-                build_id
-                    .map(|byte| format!("{byte:02x}"))
-                    .collect::<String>(),
-            ),
+            start: region.start,
+            limit: region.limit,
+            file_offset: region.file_offset,
+            file: self.string(&region.file),
+            build_id: self.string(&region.build_id),
             has_functions: true,
         };
-        Some((mapping, start.wrapping_add(offset - segment.offset)))
+        self.mappings.id(mapping)
+    }
+
+    /// Readers take the first mapping for the program: the one with the most under it, or else
+    /// the target's.
+    fn start_with_program(&mut self, snapshot: &Snapshot) {
+        let mut totals = BTreeMap::<_, (i128, &Frame)>::new();
+        for row in snapshot.rows() {
+            if let Some((path, frame)) = program_of(row) {
+                totals.entry(path).or_insert((0, frame)).0 += i128::from(row.value);
+            }
+        }
+        let subject = snapshot.origin.subject.as_ref();
+        if let Some((_, frame)) = totals.values().max_by_key(|(total, _)| *total) {
+            self.mapping(&Region::around(frame).0);
+        } else if let Some(program) = subject.and_then(|it| it.program.as_ref()) {
+            self.mapping(&Region {
+                file: program.as_os_str().as_bytes().into(),
+                ..Region::default()
+            });
+        }
+    }
+
+    fn value_type(&mut self, name: &str, unit: &str) -> proto::ValueType {
+        proto::ValueType {
+            name: self.string(name),
+            unit: self.string(unit),
+        }
     }
 
     /// One physical frame, after those that were inlined into it.
@@ -206,21 +191,8 @@ impl Builder {
             .iter()
             .map(|it| self.line(it.name(), it.file(), it.line()))
             .collect();
-        let frame = &frames[0];
-        let in_file = frame
-            .place()
-            .and_then(|(binary, offset)| self.in_file(binary, offset));
-        let (mapping, address) = in_file.unwrap_or_else(|| {
-            // The brackets tell pprof not to look for such a file.
-            let file = self.string(format!("[{}]", frame.module().trim_matches(['[', ']'])));
-            let whole = proto::Mapping {
-                limit: u64::MAX,
-                has_functions: true,
-                ..Default::default()
-            };
-            (proto::Mapping { file, ..whole }, frame.address())
-        });
-        let mapping = self.mappings.id(mapping);
+        let (region, address) = Region::around(&frames[0]);
+        let mapping = self.mapping(&region);
         self.locations.id(proto::Location {
             id: 0,
             mapping,
@@ -240,11 +212,11 @@ impl Builder {
     fn sample(&mut self, snapshot: &Snapshot, row: &Row) -> proto::Sample {
         let mut locations = Vec::new();
         for stack in row.stacks().iter().rev() {
-            for frames in stack.frames().split_inclusive(|frame| !frame.is_inlined()) {
+            for frames in physical_frames(stack) {
                 locations.push(self.location(frames));
             }
             if !stack.is_complete() {
-                locations.push(self.named_location("[incomplete]"));
+                locations.push(self.named_location(INCOMPLETE));
             }
         }
         if locations.is_empty() {
@@ -256,34 +228,21 @@ impl Builder {
             key: self.string(snapshot.label(index)),
             text: self.string(text::key(key)),
         });
+        let cpu_time = (snapshot.origin.cpu_period).map(|it| row.value.saturating_mul(it as i64));
         proto::Sample {
             labels: labels.collect(),
             locations,
-            values: vec![row.value],
+            values: [row.value].into_iter().chain(cpu_time).collect(),
         }
-    }
-}
-
-/// The spelling that pprof scales.
-fn unit(snapshot: &Snapshot) -> &str {
-    let counts_values = snapshot.rows().iter().any(|row| row.statistics.is_some());
-    match snapshot.unit().filter(|_| !counts_values) {
-        None | Some("samples") => "count",
-        Some("ns" | "nsecs") => "nanoseconds",
-        Some("us" | "µs" | "usecs") => "microseconds",
-        Some("ms" | "msecs") => "milliseconds",
-        Some("s" | "secs") => "seconds",
-        Some("B") => "bytes",
-        Some(other) => other,
     }
 }
 
 pub(super) fn encode(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
     let mut builder = Builder::default();
-    let value_type = proto::ValueType {
-        name: builder.string(snapshot.name()),
-        unit: builder.string(unit(snapshot)),
-    };
+    builder.start_with_program(snapshot);
+    let cpu_period = snapshot.origin.cpu_period;
+    let mut sample_types = vec![builder.value_type(snapshot.name(), unit(snapshot))];
+    sample_types.extend(cpu_period.map(|_| builder.value_type("cpu", "nanoseconds")));
     let samples = snapshot
         .rows()
         .iter()
@@ -291,9 +250,11 @@ pub(super) fn encode(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
         .collect();
     let dropped = format!("{} updates did not fit: raise max_keys", snapshot.dropped);
     let comments = Vec::from_iter((snapshot.dropped > 0).then(|| builder.string(dropped)));
-    let (start, end) = snapshot.period;
     let profile = proto::Profile {
-        sample_types: vec![value_type.clone()],
+        default_sample_type: sample_types[0].name,
+        period_type: sample_types.last().cloned(),
+        period: cpu_period.unwrap_or(1),
+        sample_types,
         samples,
         mappings: builder
             .mappings
@@ -305,12 +266,8 @@ pub(super) fn encode(snapshot: &Snapshot) -> io::Result<Vec<u8>> {
             .functions
             .into_list(|it, id| proto::Function { id, ..it }),
         strings: [vec![String::new()], builder.strings.into_list(|it, _| it)].concat(),
-        time_nanos: start
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_nanos() as u64,
-        duration_nanos: end.duration_since(start).unwrap_or_default().as_nanos() as u64,
-        period_type: Some(value_type),
+        time_nanos: snapshot.start().as_nanos() as u64,
+        duration_nanos: snapshot.duration().as_nanos() as u64,
         comments,
     };
     let mut gzip = GzEncoder::new(Vec::new(), Compression::default());

@@ -1,9 +1,9 @@
 //! An aggregation's contents at one moment.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::Statistics;
+use super::{Origin, Statistics};
 use crate::{Datum, Stack};
 
 /// Which function made an aggregation.
@@ -63,8 +63,9 @@ pub struct Snapshot {
     pub(crate) header: Arc<Header>,
     pub(crate) rows: Vec<Row>,
     pub(crate) dropped: u64,
-    /// From when it was made or last cleared, to this moment.
+    /// From when its probes started or it was last cleared, to this moment or the end of the run.
     pub(crate) period: (SystemTime, SystemTime),
+    pub(crate) origin: Origin,
 }
 
 impl Snapshot {
@@ -119,6 +120,16 @@ impl Snapshot {
     pub(crate) fn label(&self, index: usize) -> String {
         let given = self.header.labels.get(index).cloned();
         given.unwrap_or_else(|| format!("key{}", index + 1))
+    }
+
+    /// When its period began, as the time since 1970.
+    pub(super) fn start(&self) -> Duration {
+        self.period.0.duration_since(UNIX_EPOCH).unwrap_or_default()
+    }
+
+    pub(super) fn duration(&self) -> Duration {
+        let (start, end) = self.period;
+        end.duration_since(start).unwrap_or_default()
     }
 
     pub(crate) fn key_count(&self) -> usize {

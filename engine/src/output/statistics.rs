@@ -177,6 +177,18 @@ impl Statistics {
         buckets
     }
 
+    /// The greatest value of each bucket but the last, whatever the values are. For `hist`, all
+    /// negative values share the first.
+    pub(crate) fn all_bounds(&self) -> Vec<i64> {
+        let first = match self.scale {
+            Scale::Linear { low, .. } => self.scale.bucket(low.saturating_sub(1)).1,
+            _ => -1,
+        };
+        let next = |high: &i64| Some(self.scale.bucket(high.checked_add(1)?).1);
+        let bounds = std::iter::successors(Some(first), next);
+        bounds.filter(|high| *high != i64::MAX).collect()
+    }
+
     /// The figures that every format shows, by name.
     pub(crate) fn figures(&self) -> Vec<(&'static str, i64)> {
         let mut figures = vec![

@@ -110,7 +110,7 @@ impl Frame {
     }
 
     /// Equal frames are one allocation.
-    pub(super) fn identity(&self) -> usize {
+    pub(crate) fn identity(&self) -> usize {
         Arc::as_ptr(&self.0) as usize
     }
 

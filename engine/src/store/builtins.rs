@@ -6,7 +6,7 @@ use std::rc::Rc;
 use mlua::{Error, FromLuaMulti, IntoLuaMulti, Lua, MultiValue, Value};
 
 use super::aggregation::{create, create_largest, create_linear};
-use super::{Store, map, tuple, words};
+use super::{Store, map, push, tuple, words};
 use crate::compile::{Builtin, Call};
 use crate::doc::Topic;
 use crate::output::metrics::Server;
@@ -114,7 +114,7 @@ pub(crate) const BUILTINS: &[Builtin<Store>] = &[
     member(
         "Aggregation:rows",
         "fun(): table",
-        "A list of `{keys={...}, value=...}`, largest first. The list prints, and has `:save`, as \
+        "A list of `{keys={...}, value=...}`, largest first. The list prints, and has `:save` and `:push`, as \
          the aggregation does. Where a key is nil, `keys.n` says how many there are.",
     ),
     member(
@@ -138,6 +138,13 @@ pub(crate) const BUILTINS: &[Builtin<Store>] = &[
         "fun(path: string)",
         "Writes a file atomically, in the format that its name ends in: `.svg` (a flame \
          graph), `.folded`, `.pb.gz` (pprof), `.json` or `.csv`.",
+    ),
+    member(
+        "Aggregation:push",
+        "fun(url: string)",
+        "Sends a `count` or `sum` that is keyed by stacks to an OpenTelemetry receiver, as an OTLP \
+         profile over HTTP. It queues the profile, and does not wait. To send each update once, \
+         write `a:take():push(url)`.",
     ),
     global(
         "map",
@@ -171,6 +178,12 @@ pub(crate) const BUILTINS: &[Builtin<Store>] = &[
         "fun(path: string, value?: any)",
         "Raises the error that `save` would, and writes nothing: for use before tracing starts.",
         |store, lua, it| with_path(store, lua, it, output::save::check),
+    )),
+    for_output(global(
+        "check_push",
+        "fun(url: string, aggregation?: Aggregation)",
+        "Raises the error that `:push` would, and sends nothing: for use before tracing starts.",
+        push::check,
     )),
     for_output(global(
         "printable",
@@ -235,13 +248,7 @@ fn serve_metrics(
         ));
     };
     if !store.host.explaining {
-        let traces_itself = store
-            .host
-            .target
-            .as_ref()
-            .is_some_and(|it| it.pid == std::process::id());
-        let runtime = traces_itself.then(|| store.host.runtime()).transpose()?;
-        let server = Server::start(address, runtime)?;
+        let server = Server::start(address, store.runtime_to_mute()?)?;
         address = server.address;
         store.servers.borrow_mut().push(server);
     }

@@ -5,6 +5,7 @@ mod builtins;
 mod copy;
 mod map;
 mod options;
+mod push;
 mod strings;
 mod table;
 mod tuple;
@@ -22,11 +23,12 @@ use rustc_hash::FxHashMap;
 use crate::compile::Registry;
 use crate::datum::Tag;
 use crate::error::Result;
-use crate::host::Host;
+use crate::host::{Host, TargetState};
 use crate::loss::{Loss, LossKind};
 use crate::lua::Watchdog;
 use crate::output::metrics::Server;
-use crate::output::{self, Output, Snapshot};
+use crate::output::otlp::Exporter;
+use crate::output::{self, Output, Snapshot, Subject};
 use crate::stack::Stacks;
 use aggregation::Aggregation;
 pub(crate) use builtins::BUILTINS;
@@ -54,6 +56,8 @@ pub(crate) struct Store {
     maps: RefCell<Vec<Rc<Map>>>,
     variables: Variables,
     servers: RefCell<Vec<Server>>,
+    exporters: RefCell<Vec<Exporter>>,
+    subject: Arc<Subject>,
     failed_saves: RefCell<Vec<Loss>>,
 }
 
@@ -78,6 +82,8 @@ pub(crate) fn install(
         maps: RefCell::default(),
         variables: Variables::default(),
         servers: RefCell::default(),
+        exporters: RefCell::default(),
+        subject: Arc::new(Subject::of(host.target.as_ref())),
         failed_saves: RefCell::default(),
     });
     registry.register_userdata(aggregation::recognise);
@@ -104,8 +110,23 @@ impl Store {
 
     /// Does the work that only the Lua thread can. Wants calling every 100 ms or so.
     pub fn tick(&self) {
+        self.report_on_pushes();
         if let Err(error) = self.try_tick() {
             self.host.notices.warn(error.to_string());
+        }
+    }
+
+    /// Starts the clock of each aggregation that has waited for the run to start.
+    pub fn note_start(&self) {
+        let aggregations = self.aggregations.borrow();
+        aggregations.iter().for_each(|it| it.recording.note_start());
+    }
+
+    /// The same, for those whose first probes have just been attached.
+    fn note_attachment(&self) {
+        if self.host.target_state.get() != TargetState::Held {
+            let aggregations = self.aggregations.borrow();
+            (aggregations.iter()).for_each(|it| it.recording.note_attachment());
         }
     }
 
@@ -220,6 +241,12 @@ impl Store {
         let runtime = self.host.runtime()?;
         self.strings.listen(&runtime)?;
         Ok(runtime)
+    }
+
+    /// What a thread of the tracer's needs to mute itself, if probes would otherwise hear it.
+    fn runtime_to_mute(&self) -> Result<Option<Arc<tracelua_probes::Runtime>>> {
+        let traces_itself = self.host.target_pid() == Some(std::process::id());
+        traces_itself.then(|| self.host.runtime()).transpose()
     }
 
     /// The table for so many keys in an update, and so many different updates.

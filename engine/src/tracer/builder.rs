@@ -21,7 +21,7 @@ use crate::handle::Handle;
 use crate::host::{Host, OutputListener};
 use crate::lua::{self, Watchdog};
 use crate::notice::{Notice, Notices};
-use crate::output::Output;
+use crate::output::{Output, otlp};
 
 /// Describes a [`Tracer`]. Without a target, probes fire for the whole system.
 #[derive(Default)]
@@ -206,6 +206,7 @@ impl Builder {
         );
         (host.explaining, host.sandboxed, host.json) = (self.explaining, self.sandboxed, self.json);
         host.shows_verifier_log = self.overrides.shows_verifier_log();
+        host.otlp = otlp::Variables::read(|name| self.overrides.variable(name));
         let requests = handle.clone();
         host.is_cancelled = Box::new(move || requests.is_stopping() || requests.is_interrupting());
         let host = Rc::new(host);

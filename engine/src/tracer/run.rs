@@ -98,6 +98,7 @@ impl Tracer {
         let is_over = self.ending.is_some()
             || self.handle.is_stopping()
             || self.watchdog.exit_request().is_some();
+        self.store.note_start();
         if !is_over {
             self.release_target()?;
         }
@@ -170,7 +171,8 @@ impl Tracer {
     }
 
     /// Ends the run: detaches, delivers pending events, runs `on_end` and outputs the results.
-    /// Aggregations can still be read afterwards. A second call only repeats the summary.
+    /// It waits a limited time for pushed profiles to be sent. Aggregations can still be read afterwards.
+    /// A second call only repeats the summary.
     pub fn finish(&mut self) -> Summary {
         if let Some(summary) = &self.summary {
             return summary.clone();
@@ -190,6 +192,7 @@ impl Tracer {
         self.handle.clear_interrupt();
         self.probes.warn_of_lost_signs(&self.host.notices);
         self.store.update_variables(&self.lua);
+        let was_stopping = self.handle.is_stopping();
         self.run_end_actions();
         self.watchdog.copies.finish(&self.lua, &self.host.notices);
 
@@ -201,6 +204,10 @@ impl Tracer {
             Err(error) => losses.push(Loss::new(LossKind::UnreadableResults, error)),
         }
         losses.extend(self.store.losses().into_iter().chain(self.stacks.losses()));
+        // The request that ended the run does not cost it its last profile, but another does.
+        let is_hurried =
+            || self.handle.is_interrupting() || self.handle.is_stopping() != was_stopping;
+        losses.extend(self.store.finish_pushes(&is_hurried));
         losses.extend(self.memory.losses());
         losses.append(&mut self.overhead.losses);
         losses.extend(

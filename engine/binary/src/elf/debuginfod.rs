@@ -1,17 +1,15 @@
 //! A debuginfod client that shares its settings and cache with gdb and elfutils.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
-
 use super::open::Root;
+use crate::http;
 use crate::report::Reporter;
 
 /// How long "no server has it" is believed.
@@ -166,50 +164,14 @@ impl Debuginfod {
     }
 
     fn agent(&self, url: &str) -> ureq::Agent {
-        // The provider is ours alone: the process-wide default belongs to the host.
-        #[expect(deprecated, reason = "the post-quantum provider is a large C library")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-        let host = url.split('/').nth(2).unwrap_or_default();
-        let is_loopback = ["127.0.0.1", "[::1]", "localhost"]
-            .contains(&host.rsplit_once(':').map_or(host, |(name, _port)| name));
-        ureq::Agent::config_builder()
-            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback))
-            .tls_config(
-                tls.root_certs(trusted_roots(self.certificates.clone()))
-                    .build(),
-            )
+        http::client_for(url, self.certificates.clone())
             .timeout_resolve(Some(self.patience))
             .timeout_connect(Some(self.patience))
             .timeout_send_request(Some(self.patience))
             .timeout_recv_response(Some(self.patience))
             .timeout_recv_body(Some(self.longest_download))
-            .user_agent(concat!("tracelua/", env!("CARGO_PKG_VERSION")))
             .build()
             .into()
-    }
-}
-
-/// The system's authorities, which include a company's own; failing that, the built-in ones.
-fn trusted_roots(chosen: Option<PathBuf>) -> RootCerts {
-    let usual = [
-        "/etc/ssl/certs/ca-certificates.crt",
-        "/etc/pki/tls/certs/ca-bundle.crt",
-    ];
-    let mut paths = chosen.into_iter().chain(usual.map(PathBuf::from));
-    let bundle = paths
-        .find_map(|path| fs::read(path).ok())
-        .unwrap_or_default();
-    let roots = ureq::tls::parse_pem(&bundle).map_while(Result::ok);
-    let roots: Vec<Certificate> = roots
-        .filter_map(|item| match item {
-            PemItem::Certificate(certificate) => Some(certificate),
-            _ => None,
-        })
-        .collect();
-    match roots.is_empty() {
-        true => RootCerts::WebPki,
-        false => RootCerts::new_with_certs(&roots),
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Function {
     pub is_syscall_exit: bool,
     /// The action is called with the first parameter alone. `args()` still has them all.
     pub passes_first_only: bool,
+    /// For a sampler of CPU time: the nanoseconds that one hit stands for.
+    pub cpu_period: Option<u64>,
 }
 
 #[derive(Clone, Debug)]

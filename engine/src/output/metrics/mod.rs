@@ -2,7 +2,7 @@
 
 mod server;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use super::{AggregationKind as Kind, Row, Snapshot, Statistics, escape, text};
@@ -38,7 +38,7 @@ pub(crate) fn render(snapshots: &[Snapshot]) -> String {
 }
 
 /// Lower case, with one `_` for each run of anything but letters and digits.
-fn identifier(text: &str) -> String {
+pub(super) fn identifier(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
     let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     words.join("_").to_ascii_lowercase()
@@ -97,15 +97,9 @@ fn labels(names: &[String], row: &Row) -> String {
 
 fn push_rows(text: &mut String, name: &str, snapshot: &Snapshot) {
     let names = label_names(snapshot);
-    // Every row has the same buckets, so that queries can add rows up.
-    let statistics = snapshot
-        .rows()
-        .iter()
-        .filter_map(|row| row.statistics.as_deref());
-    let bounds = statistics
-        .flat_map(Statistics::buckets)
-        .map(|bucket| bucket.high);
-    let bounds: BTreeSet<i64> = bounds.filter(|high| *high != i64::MAX).collect();
+    let first = snapshot.rows().first();
+    let statistics = first.and_then(|row| row.statistics.as_deref());
+    let bounds = statistics.map(Statistics::all_bounds).unwrap_or_default();
 
     let mut seen = std::collections::HashMap::new();
     for row in snapshot.rows() {
@@ -132,9 +126,9 @@ fn push_rows(text: &mut String, name: &str, snapshot: &Snapshot) {
         if snapshot.kind() != Kind::Stats {
             let (mut buckets, mut below) = (statistics.buckets().into_iter().peekable(), 0);
             for bound in &bounds {
-                below += buckets
-                    .next_if(|it| it.high <= *bound)
-                    .map_or(0, |it| it.count);
+                while let Some(bucket) = buckets.next_if(|it| it.high <= *bound) {
+                    below += bucket.count;
+                }
                 push("_bucket", &format!("le=\"{bound}\""), below as i64);
             }
             push("_bucket", "le=\"+Inf\"", row.value);

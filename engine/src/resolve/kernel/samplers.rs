@@ -59,7 +59,12 @@ pub(crate) fn sampler(event: Option<&str>, rate: Rate) -> Result<Resolved> {
         location: Location::register(WATCHED_ADDRESS, 0),
         text: None,
     };
+    let period = match rate {
+        Rate::Frequency(hz) => 1_000_000_000 / hz,
+        Rate::Period(period) => period,
+    };
     let function = Function {
+        cpu_period: name.ends_with("-clock").then_some(period),
         name: name.into(),
         parameters: Vec::from_iter(name.ends_with("faults").then_some(address)),
         typed_by: name.ends_with("faults").then_some("the event"),

@@ -16,6 +16,7 @@ use super::Aggregation;
 use super::lua::Handle;
 use crate::compile::{Codegen, Compiled, Object, Reason, Stop, Value};
 use crate::output::{AggregationKind as Kind, Scale};
+use crate::probed;
 use crate::store::Store;
 use crate::store::table::{ID_SHIFT, MAX_KEYS_AN_UPDATE, Size, TAG_BITS};
 
@@ -49,7 +50,12 @@ impl Object for Handle {
                 &format!("the action that reads the aggregation (at {line}) may see later hits"),
             );
         }
+        let recording = &self.aggregation.recording;
+        recording.await_probes();
         if cg.effects_allowed() {
+            for function in probed::functions(cg).iter() {
+                recording.note_source(function);
+            }
             self.aggregation.compile_add(&self.store, cg, arguments)?;
         }
         Ok(Vec::new())

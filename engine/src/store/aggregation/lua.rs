@@ -160,14 +160,11 @@ pub(super) fn whole_value(value: &Value) -> mlua::Result<i64> {
 }
 
 fn add(lua: &Lua, this: &Handle, mut arguments: MultiValue) -> mlua::Result<()> {
-    if this
-        .store
-        .host
-        .event()
-        .is_some_and(|event| event.skip_effect())
-    {
+    let event = this.store.host.event();
+    if event.as_ref().is_some_and(|event| event.skip_effect()) {
         return Ok(());
     }
+    this.aggregation.recording.note_update(event.as_deref());
     let value = match this.aggregation.header.kind {
         Kind::Count => 0,
         _ => whole_value(&arguments.pop_front().unwrap_or_default())?,
@@ -245,6 +242,7 @@ pub(crate) fn register_type(store: &Rc<Store>, lua: &Lua) -> mlua::Result<()> {
             Ok(())
         });
         methods.add_function("save", rows::save(store));
+        methods.add_function("push", rows::push(store));
         methods.add_meta_function(MetaMethod::ToString, rows::to_string(store));
     })
 }

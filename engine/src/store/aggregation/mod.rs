@@ -3,12 +3,12 @@
 mod compile;
 mod contents;
 mod lua;
+mod recording;
 mod rows;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use tracelua_probes::Counter;
 use tracelua_probes::abi::{STORE_DROPPED, STORE_KEYLESS};
@@ -20,10 +20,12 @@ use crate::datum::Datum;
 use crate::error::Result;
 use crate::loss::Loss;
 use crate::lua::Charge;
-use crate::output::{AggregationKind as Kind, Header, Row, Scale, Snapshot, Summary};
+use crate::output::{AggregationKind as Kind, Header, Origin, Row, Scale, Snapshot, Summary};
 pub(super) use compile::recognise;
 use contents::{Keyed, Largest};
 pub(super) use lua::{create, create_largest, create_linear, register_type};
+use recording::Recording;
+pub(super) use rows::snapshot as require_snapshot;
 
 pub(super) struct Aggregation {
     pub header: Arc<Header>,
@@ -33,7 +35,7 @@ pub(super) struct Aggregation {
     /// For the rows that Lua has added.
     charge: Charge,
     kernel: OnceCell<InKernel>,
-    started: Cell<SystemTime>,
+    pub recording: Recording,
     dropped: Cell<u64>,
     /// What `dropped` was when it was last cleared.
     dropped_earlier: Cell<u64>,
@@ -87,7 +89,7 @@ impl Aggregation {
             contents: RefCell::new(contents),
             charge,
             kernel: OnceCell::new(),
-            started: Cell::new(SystemTime::now()),
+            recording: Recording::new(),
             dropped: Cell::new(0),
             dropped_earlier: Cell::new(0),
         }
@@ -220,16 +222,26 @@ impl Aggregation {
 
     /// Its largest rows.
     pub fn snapshot(&self, store: &Store, most: usize) -> Result<Snapshot> {
+        self.snapshot_until(store, most, recording::now(&store.host))
+    }
+
+    fn snapshot_until(&self, store: &Store, most: usize, end: u64) -> Result<Snapshot> {
         self.refresh(store)?;
         let rows = match &*self.contents.borrow() {
             Contents::Keyed(keyed) => keyed.rows(most),
             Contents::Largest(largest) => largest.rows().take(most).collect(),
         };
+        let is_traced = store.host.runtime_if_made().is_some() || self.recording.has_events();
+        let is_count = self.header.kind == Kind::Count;
         Ok(Snapshot {
             header: self.header.clone(),
             rows,
             dropped: self.dropped.get() - self.dropped_earlier.get(),
-            period: (self.started.get(), SystemTime::now()),
+            period: self.recording.period_until(end),
+            origin: Origin {
+                subject: is_traced.then(|| store.subject.clone()),
+                cpu_period: self.recording.cpu_period().filter(|_| is_count),
+            },
         })
     }
 
@@ -238,14 +250,15 @@ impl Aggregation {
         if let Some(kernel) = self.kernel.get() {
             kernel.floor.set(0);
         }
-        let snapshot = self.snapshot(store, most)?;
+        let end = recording::now(&store.host);
+        let snapshot = self.snapshot_until(store, most, end)?;
         match &mut *self.contents.borrow_mut() {
             Contents::Keyed(keyed) => keyed.clear(),
             Contents::Largest(largest) => largest.clear(),
         }
         self.charge.set(0);
         store.stacks.note_release();
-        self.started.set(snapshot.period.1);
+        self.recording.restart(end);
         self.dropped_earlier.set(self.dropped.get());
         Ok(snapshot)
     }

@@ -1,4 +1,4 @@
-//! Lists of rows: plain Lua tables, which still print and save as their aggregation does.
+//! Lists of rows: plain Lua tables, which still print, save and push as their aggregation does.
 
 use std::rc::Rc;
 
@@ -68,7 +68,10 @@ pub(super) fn to_lua(store: &Rc<Store>, lua: &Lua, mut snapshot: Snapshot) -> ml
     metatable.raw_set("__tostring", lua.create_function(to_string(store))?)?;
     metatable.raw_set(
         "__index",
-        lua.create_table_from([("save", lua.create_function(save(store))?)])?,
+        lua.create_table_from([
+            ("save", lua.create_function(save(store))?),
+            ("push", lua.create_function(push(store))?),
+        ])?,
     )?;
     list.set_metatable(Some(metatable))?;
     Ok(list)
@@ -117,11 +120,12 @@ pub(super) fn from_lua(store: &Store, lua: &Lua, list: &Table) -> mlua::Result<O
     Ok(Some(Snapshot {
         header,
         rows,
+        origin: source.origin.clone(),
         ..*source
     }))
 }
 
-fn snapshot(store: &Store, lua: &Lua, this: &Value) -> mlua::Result<Snapshot> {
+pub(crate) fn snapshot(store: &Store, lua: &Lua, this: &Value) -> mlua::Result<Snapshot> {
     let refuse = || {
         mlua::Error::runtime(
             "expected an aggregation: call its methods with ':', as in a:save(path)",
@@ -143,4 +147,10 @@ pub(super) fn save(store: &Rc<Store>) -> impl Fn(&Lua, (Value, Value)) -> mlua::
         let snapshot = output::Value::Aggregation(snapshot(&store, lua, &this)?);
         output::save::value(&store.host.writable_path(&path)?, snapshot)
     }
+}
+
+/// Their method `push`.
+pub(super) fn push(store: &Rc<Store>) -> impl Fn(&Lua, (Value, Value)) -> mlua::Result<()> + use<> {
+    let store = store.clone();
+    move |lua, (this, url)| store.push(&snapshot(&store, lua, &this)?, &url)
 }

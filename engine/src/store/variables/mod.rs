@@ -109,6 +109,7 @@ impl Store {
 
     /// Hands Lua the variables that the programs which were just replaced kept in the kernel.
     pub fn follow_plans(&self, lua: &Lua) {
+        self.note_attachment();
         self.warn_if_failed(self.end_period(lua));
         for table in self.variables.thread_tables() {
             self.warn_if_failed(table.release_if_unused(lua, self));
