@@ -21,6 +21,11 @@ pub fn gdb_stub(bytes: &[u8]) {
     crate::guest::fuzz::converse(bytes);
 }
 
+/// Reads a saved result, and writes it in every form that needs no file.
+pub fn saved_result(bytes: &[u8]) {
+    crate::output::load::fuzz(bytes);
+}
+
 #[cfg(test)]
 mod tests {
     use crate::testing::mutate::{mutate_elf, mutate_text};

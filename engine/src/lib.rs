@@ -41,6 +41,7 @@ mod captures;
 mod datum;
 mod declared;
 mod duration;
+mod encoding;
 mod error;
 mod event;
 #[cfg(any(test, fuzzing))]

@@ -86,6 +86,12 @@ pub(crate) const BUILTINS: &[Builtin<StackState>] = &[
          `stack[i]` gives one. Equal stacks are the same value, so a stack can be a key.",
     ),
     documented(
+        "Stack:fields",
+        "fun(self: Stack, field: \"module\"|\"file\"|\"line\"|\"kind\"): any[]",
+        "One field of every frame, innermost first, with `false` where a frame lacks it. It \
+         makes no table for each frame, as indexing does.",
+    ),
+    documented(
         "Stack:folded",
         "fun(self: Stack): string",
         "The names, outermost first, joined with `;`.",

@@ -1,9 +1,9 @@
 //! Turns a script, as it was saved, into a function.
 
-use std::borrow::Cow;
-
 use mlua::chunk::ChunkMode;
 use mlua::{Function, Lua};
+
+use crate::encoding::decode;
 
 /// `name` is a chunk name in Lua's sense: `@file` or `=label`.
 pub(crate) fn compile(lua: &Lua, name: &str, saved: &[u8]) -> mlua::Result<Function> {
@@ -13,20 +13,6 @@ pub(crate) fn compile(lua: &Lua, name: &str, saved: &[u8]) -> mlua::Result<Funct
         .set_name(name)
         .set_mode(ChunkMode::Text)
         .into_function()
-}
-
-/// Drops a byte-order mark, and converts the UTF-16 that Windows tools may write.
-fn decode(saved: &[u8]) -> Cow<'_, [u8]> {
-    let from_utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
-    };
-    match saved {
-        [0xef, 0xbb, 0xbf, rest @ ..] => Cow::Borrowed(rest),
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-        _ => Cow::Borrowed(saved),
-    }
 }
 
 /// Keeps the line's end, and so the numbers of the other lines.

@@ -1,8 +1,10 @@
 //! What scripts print and save, and its formats.
 
+pub(crate) mod difference;
 mod escape;
 mod flame;
 mod json;
+pub(crate) mod load;
 pub(crate) mod metrics;
 mod origin;
 pub(crate) mod otlp;

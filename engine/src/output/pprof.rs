@@ -14,7 +14,7 @@ use crate::Datum;
 use crate::stack::Frame;
 
 /// The messages of `profile.proto`. Strings are indexes into `Profile::strings`.
-mod proto {
+pub(super) mod proto {
     use prost::Message;
 
     #[derive(Message)]

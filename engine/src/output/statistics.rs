@@ -101,6 +101,14 @@ pub struct Statistics {
     scale: Scale,
     total: Summary,
     bins: Vec<Summary>,
+    saved: Option<Box<Saved>>,
+}
+
+/// What a file keeps of a histogram, in place of its bins.
+#[derive(Clone, Debug, PartialEq)]
+struct Saved {
+    percentiles: Vec<(f64, i64)>,
+    buckets: Vec<Bucket>,
 }
 
 impl Statistics {
@@ -110,7 +118,28 @@ impl Statistics {
 
     /// The bins must be in order.
     pub(crate) fn new(scale: Scale, total: Summary, bins: Vec<Summary>) -> Self {
-        Self { scale, total, bins }
+        let saved = None;
+        Self {
+            scale,
+            total,
+            bins,
+            saved,
+        }
+    }
+
+    /// As a file has them. No other percentile is known.
+    pub(super) fn saved(
+        total: Summary,
+        percentiles: Vec<(f64, i64)>,
+        buckets: Vec<Bucket>,
+    ) -> Self {
+        Self {
+            saved: Some(Box::new(Saved {
+                percentiles,
+                buckets,
+            })),
+            ..Self::new(Scale::Single, total, Vec::new())
+        }
     }
 
     /// How many values there were.
@@ -141,6 +170,9 @@ impl Statistics {
     /// The least value that `percent` of the values do not exceed: within 2 % for `hist`, within
     /// a step for `lhist`, and `None` for `stats`.
     pub fn percentile(&self, percent: f64) -> Option<i64> {
+        if let Some(saved) = &self.saved {
+            return Some(saved.percentiles.iter().find(|it| it.0 == percent)?.1);
+        }
         // The nudge undoes rounding that would make 99.9 % of 1,000 a little over 999.
         let rank = (percent * self.count() as f64 / 100.0 * (1.0 - 1e-14)).ceil() as u64;
         let mut rank = rank.clamp(1, self.count().max(1)) - 1;
@@ -157,6 +189,9 @@ impl Statistics {
 
     /// A histogram's buckets, from the first that holds a value to the last.
     pub fn buckets(&self) -> Vec<Bucket> {
+        if let Some(saved) = &self.saved {
+            return saved.buckets.clone();
+        }
         let empty = |value| {
             let (low, high) = self.scale.bucket(value);
             let count = 0;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::{Bucket, Output, Row, Snapshot, Statistics, Value, escape};
 use crate::{Datum, Stack};
 
-const BAR_WIDTH: u64 = 40;
+const BAR_WIDTH: u128 = 40;
 /// A table that would pass this column is printed one entry a line.
 const LINE_WIDTH: usize = 80;
 /// One long key does not push every other row's next key beyond this.
@@ -219,7 +219,7 @@ fn push_bars(text: &mut String, statistics: &Statistics) {
     let tallest = buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1);
     let count_width = tallest.to_string().len();
     for (Bucket { count, .. }, range) in buckets.iter().zip(ranges) {
-        let bar = "#".repeat((count * BAR_WIDTH).div_ceil(tallest) as usize);
+        let bar = "#".repeat((u128::from(*count) * BAR_WIDTH).div_ceil(tallest.into()) as usize);
         let _ = writeln!(
             text,
             "    {range:>range_width$}  {count:count_width$} |{bar}"

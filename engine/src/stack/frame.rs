@@ -164,16 +164,18 @@ impl fmt::Display for Frame {
         if let Some(offset) = self.0.offset.filter(|_| !self.is_inlined()) {
             write!(f, "+{offset}")?;
         }
-        write!(f, " ({}", Printable(self.module()))?;
         let marks = [
             (self.is_inlined(), "inlined"),
             (self.is_tail_call(), "tail call"),
             (self.is_approximate(), "approximate"),
         ];
-        for (_, mark) in marks.into_iter().filter(|it| it.0) {
-            write!(f, ", {mark}")?;
+        let marks = marks.into_iter().filter(|it| it.0).map(|it| it.1);
+        // A frame from a file may have no module.
+        let module = Some(self.module()).filter(|it| !it.is_empty());
+        let notes: Vec<_> = module.into_iter().chain(marks).collect();
+        if !notes.is_empty() {
+            write!(f, " ({})", Printable(&notes.join(", ")))?;
         }
-        f.write_str(")")?;
         if let (Some(file), Some(line)) = (self.file(), self.line()) {
             write!(f, " {}:{line}", Printable(file))?;
         }

@@ -1,6 +1,8 @@
 //! Stacks as Lua sees them.
 
-use mlua::{AnyUserData, IntoLua, Lua, MetaMethod, Table, UserData, UserDataMethods, Value};
+use mlua::{
+    AnyUserData, Either, IntoLua, Lua, MetaMethod, Table, UserData, UserDataMethods, Value,
+};
 
 use super::{Frame, Stack};
 
@@ -65,6 +67,9 @@ impl UserData for LuaStack {
         methods.add_method("names", |lua, this, ()| {
             lua.create_sequence_from(this.0.frames().iter().map(Frame::name))
         });
+        methods.add_method("fields", |lua, this, name: String| {
+            fields(lua, this.0.frames(), &name)
+        });
         methods.add_method("folded", |_, this, ()| Ok(this.0.folded()));
         methods.add_meta_method(MetaMethod::Len, |_, this, ()| Ok(this.0.frames().len()));
         methods.add_meta_method(MetaMethod::ToString, |_, this, ()| Ok(this.0.to_string()));
@@ -75,6 +80,22 @@ impl UserData for LuaStack {
         methods.add_meta_function(MetaMethod::Pairs, |lua, this: AnyUserData| {
             Ok((lua.create_function(next_frame)?, this, 0))
         });
+    }
+}
+
+fn fields(lua: &Lua, frames: &[Frame], name: &str) -> mlua::Result<Table> {
+    fn list(lua: &Lua, all: impl Iterator<Item = Option<impl IntoLua>>) -> mlua::Result<Table> {
+        lua.create_sequence_from(all.map(|it| it.map_or(Either::Right(false), Either::Left)))
+    }
+    let frames = frames.iter();
+    match name {
+        "module" => lua.create_sequence_from(frames.map(Frame::module)),
+        "kind" => lua.create_sequence_from(frames.map(|it| it.kind().name())),
+        "file" => list(lua, frames.map(Frame::file)),
+        "line" => list(lua, frames.map(Frame::line)),
+        _ => Err(mlua::Error::runtime(format!(
+            "fields takes module, file, line or kind, not '{name}'"
+        ))),
     }
 }
 

@@ -25,9 +25,23 @@ struct Contents {
     ending: WalkEnd,
     /// The script asked for the limit that cut this stack, and needs no reminder.
     cut_on_request: bool,
+    /// From a file, where it is none that this release gives.
+    saved_reason: Option<Arc<String>>,
 }
 
 impl Stack {
+    /// A stack that was read from a file. The caller makes equal ones one value.
+    pub(super) fn saved(frames: &[Frame], reason: Option<&str>) -> Self {
+        let known = WalkEnd::ALL.into_iter().find(|it| it.reason() == reason);
+        let unknown = reason.filter(|_| known.is_none());
+        Self(Arc::new(Contents {
+            frames: frames.into(),
+            ending: known.unwrap_or(WalkEnd::Lost),
+            cut_on_request: false,
+            saved_reason: unknown.map(|it| Arc::new(it.into())),
+        }))
+    }
+
     /// The frames, innermost first, inlined ones included.
     pub fn frames(&self) -> &[Frame] {
         &self.0.frames
@@ -40,7 +54,8 @@ impl Stack {
 
     /// Why the stack is not complete.
     pub fn reason(&self) -> Option<&str> {
-        self.0.ending.reason()
+        let saved = self.0.saved_reason.as_deref().map(String::as_str);
+        saved.or(self.0.ending.reason())
     }
 
     /// What [`reason`](Self::reason) says, as a value to match on.
@@ -92,7 +107,7 @@ impl fmt::Display for Stack {
         }
         match self.reason() {
             Some(_) if self.0.cut_on_request => Ok(()),
-            Some(reason) => write!(f, "{separator}    [incomplete: {reason}]"),
+            Some(reason) => write!(f, "{separator}    [incomplete: {}]", Printable(reason)),
             None if self.frames().is_empty() => f.write_str("    [empty]"),
             None => Ok(()),
         }
@@ -146,6 +161,7 @@ impl Interner {
             frames: frames.into(),
             ending,
             cut_on_request: ending == WalkEnd::Limit && limit != Limit::DEFAULT,
+            saved_reason: None,
         };
         if let Some(known) = self.stacks.get(&contents) {
             return known.0.clone();

@@ -31,6 +31,7 @@ use crate::output::otlp::Exporter;
 use crate::output::{self, Output, Snapshot, Subject};
 use crate::stack::Stacks;
 use aggregation::Aggregation;
+pub(crate) use aggregation::results;
 pub(crate) use builtins::BUILTINS;
 use map::Map;
 use map::entries_of;

@@ -28,6 +28,7 @@ const FAMILIES: &[&dyn AnyFamily] = &[
     &Family(builtins::stacks::BUILTINS, |it| &it.for_stacks),
     &Family(builtins::threads::BUILTINS, |it| &it.for_stacks),
     &Family(store::BUILTINS, |it| &it.store),
+    &Family(store::results::BUILTINS, |it| &it.store),
     &Family(builtins::printing::BUILTINS, |it| &it.for_printing),
     &Family(manual::BUILTINS, |it| &it.help),
 ];

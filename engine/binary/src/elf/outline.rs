@@ -26,6 +26,24 @@ impl PartialEq for Outline {
     }
 }
 
+impl Outline {
+    /// Of one mapping that a saved profile describes. `id` tells it from the profile's others.
+    pub fn of_mapping(id: u32, path: PathBuf, build_id: Option<Box<[u8]>>, at: Segment) -> Self {
+        Self {
+            id,
+            path,
+            build_id,
+            segments: [at].into(),
+            identity: FileId {
+                device: 0,
+                subvolume: 0,
+                inode: id.into(),
+            },
+            version: (0, None),
+        }
+    }
+}
+
 impl Binary {
     pub fn outline(&self) -> Arc<Outline> {
         let make = || {

@@ -79,7 +79,7 @@ pub enum WalkEnd {
 }
 
 impl WalkEnd {
-    const ALL: [Self; 20] = [
+    pub const ALL: [Self; 20] = [
         Self::Complete,
         Self::Limit,
         Self::NoTables,

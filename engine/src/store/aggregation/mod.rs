@@ -4,6 +4,7 @@ mod compile;
 mod contents;
 mod lua;
 mod recording;
+pub(crate) mod results;
 mod rows;
 
 use std::cell::{Cell, OnceCell, RefCell};
