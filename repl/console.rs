@@ -14,6 +14,7 @@ use crate::signals;
 use crate::spool::Spool;
 
 const BUFFER_SIZE: usize = 64 << 10;
+const STANDARD_OUTPUT: &str = "standard output";
 const ERASE_LINE: &str = "\r\x1b[K";
 
 /// The script's output.
@@ -36,8 +37,10 @@ struct Sink {
 /// The terminal, which diagnostics share with a prompt and with progress.
 #[derive(Default)]
 struct Screen {
-    /// While a prompt is up, the text that waits to be printed above it.
+    /// While a prompt or a script's screen is up, the text that waits to be printed.
     above_prompt: Option<Vec<u8>>,
+    /// Standard error is not the terminal, so diagnostics need not wait.
+    passes_diagnostics: bool,
     shows_progress: bool,
 }
 
@@ -85,7 +88,7 @@ impl Console {
             .filter(|path| path.as_os_str() != "-");
         let export = path.map(Export::named).transpose()?.flatten();
         let path = path.filter(|_| export.is_none());
-        let name = path.map_or("standard output".into(), |path| path.display().to_string());
+        let name = path.map_or(STANDARD_OUTPUT.into(), |path| path.display().to_string());
         let file = match path {
             Some(path) => File::options()
                 .write(true)
@@ -196,9 +199,17 @@ impl Console {
 
     pub fn diagnose(&self, message: &str) {
         self.show_progress(None);
-        match &mut lock(&self.screen).above_prompt {
-            Some(waiting) => waiting.extend(diagnostic(message)),
-            None => drop(io::stderr().write_all(&diagnostic(message))),
+        let screen = &mut *lock(&self.screen);
+        match &mut screen.above_prompt {
+            Some(waiting) if !screen.passes_diagnostics => waiting.extend(diagnostic(message)),
+            _ => drop(io::stderr().write_all(&diagnostic(message))),
+        }
+    }
+
+    /// A diagnostic that is not worth keeping while a script's screen is up.
+    pub fn hint(&self, message: &str) {
+        if self.held_bytes().is_none() {
+            self.diagnose(message);
         }
     }
 
@@ -245,6 +256,36 @@ impl Console {
     /// Gives all that still waits.
     pub fn lower_prompt(&self) -> Vec<u8> {
         lock(&self.screen).above_prompt.take().unwrap_or_default()
+    }
+
+    /// Whether results are shown on a terminal that is standard output.
+    pub fn is_on_terminal(&self) -> bool {
+        let sink = lock(&self.sink);
+        sink.is_terminal && sink.name == STANDARD_OUTPUT && sink.export.is_none()
+    }
+
+    /// Holds back text for the terminal while a script's screen is up, until `release`.
+    pub fn hold(&self) {
+        self.show_progress(None);
+        self.raise_prompt();
+        lock(&self.screen).passes_diagnostics = !io::stderr().is_terminal();
+    }
+
+    /// `None` unless text is being held.
+    pub fn held_bytes(&self) -> Option<usize> {
+        lock(&self.screen).above_prompt.as_ref().map(Vec::len)
+    }
+
+    pub fn last_held_line(&self) -> Option<Vec<u8>> {
+        let screen = lock(&self.screen);
+        let mut lines = screen.above_prompt.as_ref()?.rsplit(|&byte| byte == b'\n');
+        lines.find(|line| !line.is_empty()).map(Vec::from)
+    }
+
+    /// Gives all that was held.
+    pub fn release(&self) -> Vec<u8> {
+        lock(&self.screen).passes_diagnostics = false;
+        self.lower_prompt()
     }
 
     /// Sets the count of hidden items, where `None` shows them, and gives the count before.

@@ -9,6 +9,8 @@ mod options;
 mod script;
 mod signals;
 mod spool;
+mod terminal;
+mod terminal_mode;
 
 use std::io::IsTerminal;
 use std::os::unix::process::ExitStatusExt;
@@ -64,13 +66,20 @@ fn dispatch(options: &Options, console: &Console) -> Result<u8, Failure> {
         return Ok(0);
     }
     let summary = if options.interactive || !has_code {
-        interactive::run(builder, options, console, load)?
+        interactive::run(builder, options, console, |tracer| {
+            // The prompt keeps the keyboard.
+            terminal::lend(tracer, console, false)?;
+            load(tracer)
+        })?
     } else {
         let mut tracer = signals::build_with_callers_signals(builder)?;
         signals::stop_on_request(&tracer.handle())?;
         console.stop_on_failure(tracer.handle());
+        let loan = terminal::lend(&mut tracer, console, true)?;
         load(&mut tracer)?;
-        trace(&mut tracer, options, console)?
+        trace(&mut tracer, options, console)?;
+        drop(loan);
+        console.conclude(&mut tracer)
     };
     Ok(exit_status(&summary, options.strict))
 }
@@ -104,18 +113,18 @@ fn describe_tracer(options: &Options, console: &Console) -> Result<Builder, Fail
     Ok(builder)
 }
 
-fn trace(tracer: &mut Tracer, options: &Options, console: &Console) -> Result<Summary, Failure> {
+fn trace(tracer: &mut Tracer, options: &Options, console: &Console) -> Result<(), Failure> {
     tracer.start()?;
     let ends_with_a_process = tracer.target_pid().is_some() && !options.has_cgroup();
     let is_open_ended = !ends_with_a_process && options.duration.is_none();
     if is_open_ended && !tracer.is_idle() && std::io::stderr().is_terminal() {
-        console.diagnose("tracing; Ctrl-C ends the run");
+        console.hint("tracing; Ctrl-C ends the run");
     }
     console.set_buffered(true);
     while !tracer.is_idle() && tracer.poll(None).is_none() {
         console.flush();
     }
-    Ok(console.conclude(tracer))
+    Ok(())
 }
 
 fn exit_status(summary: &Summary, is_strict: bool) -> u8 {

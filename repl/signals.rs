@@ -3,12 +3,17 @@
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM};
+use signal_hook::consts::{
+    SIGABRT, SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1,
+    SIGUSR2, SIGXCPU, SIGXFSZ,
+};
+use signal_hook::iterator::Signals;
 use signal_hook::low_level;
 use signal_hook_registry::register_sigaction;
 use tracelua_engine::{Builder, Handle, Tracer};
 
 use crate::failure::Failure;
+use crate::terminal_mode;
 
 static CALLER_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
 static KEY_WENT_TO_COMMAND: AtomicBool = AtomicBool::new(false);
@@ -41,6 +46,46 @@ pub fn stop_on_request(handle: &Handle) -> Result<(), Failure> {
     [SIGINT, SIGTERM, SIGHUP, SIGQUIT]
         .into_iter()
         .try_for_each(|signal| escalate(signal, handle.clone()))
+}
+
+/// From now on, Ctrl-Z, a panic and the signals that kill give the terminal back first.
+pub fn guard_terminal() -> std::io::Result<()> {
+    static IS_GUARDED: AtomicBool = AtomicBool::new(false);
+    if IS_GUARDED.swap(true, Ordering::SeqCst) {
+        return Ok(());
+    }
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        terminal_mode::restore_at_once();
+        report_panic(panic);
+    }));
+    let fatal = [SIGABRT, SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ];
+    for signal in fatal.into_iter().filter(|&it| !is_ignored(it)) {
+        // SAFETY: restoring the terminal and the emulation are both safe in a signal handler.
+        unsafe { low_level::register(signal, move || die_of(signal)) }?;
+    }
+    if !is_ignored(SIGTSTP) {
+        // A thread, unlike a handler, can wait for a frame that is half drawn.
+        let mut requests = Signals::new([SIGTSTP])?;
+        let serve = move || {
+            requests
+                .forever()
+                .for_each(|_| terminal_mode::lend_back(suspend))
+        };
+        std::thread::Builder::new().spawn(serve)?;
+    }
+    Ok(())
+}
+
+/// Stops by SIGTSTP itself, which the kernel passes over if no shell could continue us.
+fn suspend() {
+    // SAFETY: zeros are a valid action, the default one, and the handler is put back as it was.
+    unsafe {
+        let (default, mut handler) = std::mem::zeroed();
+        libc::sigaction(SIGTSTP, &raw const default, &raw mut handler);
+        libc::raise(SIGTSTP);
+        libc::sigaction(SIGTSTP, &raw const handler, std::ptr::null_mut());
+    }
 }
 
 /// Whether a Ctrl-C has been left to the command.
@@ -83,12 +128,18 @@ fn escalate(signal: i32, handle: Handle) -> Result<(), Failure> {
         match RECEIVED.fetch_add(1, Ordering::SeqCst) {
             0 => handle.stop(),
             1 => handle.interrupt(),
-            _ => drop(low_level::emulate_default_handler(signal)),
+            _ => die_of(signal),
         }
     };
     // SAFETY: atomics, a handle's methods, plain system calls and the emulation are all safe in a
     // signal handler.
     registered(unsafe { register_sigaction(signal, react) })
+}
+
+/// Does what a fatal signal does by default, but leaves the terminal as it was found.
+fn die_of(signal: i32) {
+    terminal_mode::restore_at_once();
+    let _ = low_level::emulate_default_handler(signal);
 }
 
 /// The terminal signals our process group. A command that has made its own, as `timeout` does,

@@ -63,7 +63,8 @@ fn member(comment: &[&str], code: &str) -> Member {
             }
             ("@return" | "@type", rest) => {
                 let (ty, description) = first_type(rest);
-                result = format!(": {ty}");
+                result += if result.is_empty() { ": " } else { ", " };
+                result += ty;
                 match first_word(description) {
                     ("", _) => {}
                     (name, "") => member.details.push(format!("returns {name}")),
