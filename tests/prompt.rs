@@ -1,12 +1,14 @@
 //! The REPL, through a real pseudo-terminal.
 
+#[path = "prompt/screens.rs"]
+mod screens;
 pub mod support;
 
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::FromRawFd;
 use std::os::unix::process::CommandExt;
-use std::process::Child;
+use std::process::{Child, Command};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -26,6 +28,11 @@ struct Terminal {
 
 impl Terminal {
     fn open(scratch: &Scratch, arguments: &[&str]) -> Self {
+        Self::running(scratch, scratch.tracelua(arguments))
+    }
+
+    /// Waits for the command's prompt.
+    fn running(scratch: &Scratch, mut command: Command) -> Self {
         let size = libc::winsize {
             ws_row: ROWS,
             ws_col: COLUMNS,
@@ -47,7 +54,6 @@ impl Terminal {
             );
             (File::from_raw_fd(outer), File::from_raw_fd(inner))
         };
-        let mut command = scratch.tracelua(arguments);
         command
             .env("TERM", "xterm")
             .env("XDG_STATE_HOME", scratch.join("state"));

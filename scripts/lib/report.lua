@@ -7,11 +7,28 @@
 
 local report = {}
 
+--- An entry for `--top`.
+report.TOP = { "-n --top N", type = "integer", min = 1, help = "print only the N largest rows" }
+
+--- An entry for `--save`.
+report.SAVE = {
+  "-s --save FILE", repeats = true, help = "write a .svg, .folded, .pb.gz, .json or .csv file instead of printing",
+}
+
 --- Entries for `options.parse` that produce the settings of `start`.
 report.OPTIONS = {
-  { "-n --top N", type = "integer", min = 1, help = "print only the N largest rows" },
-  { "-s --save FILE", repeats = true, help = "write a .svg, .folded, .pb.gz, .json or .csv file instead of printing" },
+  report.TOP,
+  report.SAVE,
   { "-i --interval TIME", type = "duration", min = 1, help = "report this often, and start afresh each time" },
+}
+
+--- Entries for `--by` and `--sort`, for rows that have stacks.
+report.BY = {
+  {
+    "--by WHAT", name = "shares_by", choices = { "function", "line", "module", "thread", "stack" },
+    help = "print self and total shares, or every stack",
+  },
+  { "--sort SHARE", name = "shares_order", choices = { "self", "total" }, help = "the order of that table" },
 }
 
 --- An entry for `--only`, whose value is for the option of that name in `ustack`.
@@ -56,6 +73,42 @@ end
 ---@field save? string|string[] with `interval`, each period has a file of its own, with the time in its name
 ---@field interval? integer nanoseconds
 ---@field metrics? integer|string
+---@field shares_by? "function"|"line"|"module"|"thread"|"stack" prints a table, beside any file; `"stack"`, the rows
+---@field shares_order? "self"|"total"
+---@field overview? boolean if no other setting says how to print, a terminal gets only the hottest functions and stacks
+
+--- The files that `save` names.
+---@param settings report.Settings
+---@return string[]
+function report.paths(settings)
+  return type(settings.save) == "table" and settings.save or { settings.save or nil }
+end
+
+local function print_rows(rows, settings)
+  local by = settings.shares_by or settings.shares_order and "function"
+  if by and by ~= "stack" then
+    return require("tables").print_shares(rows, { by = by, top = settings.top, sort = settings.shares_order })
+  end
+  local columns = settings.overview and not by and not settings.top and output_format() == "text"
+    and require("screen").size()
+  if columns and require("shares").have_stacks(rows) then return require("tables").print_overview(rows, columns) end
+  for i = #rows, (settings.top or #rows) + 1, -1 do rows[i] = nil end
+  print(rows)
+end
+
+local function deliver(rows, namers, settings)
+  save_each(rows, namers, 1)
+  if #namers == 0 or settings.shares_by then print_rows(rows, settings) end
+end
+
+--- Saves or prints these rows now, as `start` does each time.
+---@param rows table
+---@param settings report.Settings
+function report.show(rows, settings)
+  local namers = {}
+  for i, path in ipairs(report.paths(settings)) do namers[i] = function() return path end end
+  deliver(rows, namers, settings)
+end
 
 ---@class report.Hooks
 ---@field before? fun() runs before each report, and may add to the aggregation
@@ -67,9 +120,8 @@ end
 ---@param hooks? report.Hooks
 function report.start(aggregation, settings, hooks)
   hooks = hooks or {}
-  local paths = type(settings.save) == "table" and settings.save or { settings.save or nil }
   local namers = {}
-  for i, path in ipairs(paths) do
+  for i, path in ipairs(report.paths(settings)) do
     local is_writable, problem = pcall(check_save, path, aggregation)
     if not is_writable then
       warn(problem)
@@ -83,12 +135,27 @@ function report.start(aggregation, settings, hooks)
     if hooks.before then hooks.before() end
     local rows = aggregation:take()
     if hooks.after then hooks.after(rows) end
-    if #namers > 0 then return save_each(rows, namers, 1) end
-    for i = #rows, (settings.top or #rows) + 1, -1 do rows[i] = nil end
-    print(rows)
+    deliver(rows, namers, settings)
   end
   if settings.interval then interval(settings.interval / 1e9, emit) end
   on_end(emit)
+end
+
+--- Adds up the values of the rows that have an incomplete stack.
+---@param rows table
+---@return integer value
+---@return string? reason the commonest
+function report.incomplete(rows)
+  local incomplete, by_reason, commonest = 0, {}, nil
+  for _, row in ipairs(rows) do
+    local reason
+    for _, key in pairs(row.keys) do reason = reason or type(key) == "userdata" and key.reason end
+    if reason then
+      incomplete, by_reason[reason] = incomplete + row.value, (by_reason[reason] or 0) + row.value
+      if not commonest or by_reason[reason] > by_reason[commonest] then commonest = reason end
+    end
+  end
+  return incomplete, commonest
 end
 
 --- Returns an `after` hook that reports, on standard error, what share of the values has an incomplete stack.
@@ -96,16 +163,8 @@ end
 ---@return fun(rows: table)
 function report.completeness(noun)
   return function(rows)
-    local total, incomplete, by_reason, commonest = 0, 0, {}, nil
-    for _, row in ipairs(rows) do
-      local reason
-      for _, key in pairs(row.keys) do reason = reason or type(key) == "userdata" and key.reason end
-      total = total + row.value
-      if reason then
-        incomplete, by_reason[reason] = incomplete + row.value, (by_reason[reason] or 0) + row.value
-        if not commonest or by_reason[reason] > by_reason[commonest] then commonest = reason end
-      end
-    end
+    local total, incomplete, commonest = 0, report.incomplete(rows)
+    for _, row in ipairs(rows) do total = total + row.value end
     warn(("%d %s, %d (%.2f %%) with an incomplete stack%s"):format(
       total, noun, incomplete, 100 * incomplete / math.max(total, 1), commonest and "; mostly: " .. commonest or ""))
   end

@@ -9,6 +9,7 @@ local opts = options.parse{
   { "--uninterruptible", help = "only sleeps that no signal ends, which mostly wait for disks" },
   { "--preempted", help = "also the time that threads wait after they are preempted" },
   report.ONLY,
+  report.BY,
   report.OPTIONS,
   examples = { "--save blocked.svg -- ./app", "-p 1234 -d 10 --top 5" },
 }

@@ -11,8 +11,10 @@ local opts = options.parse{
   { "--idle", help = "count idle CPUs too" },
   { "--guest STUB", help = "sample a virtual machine through its GDB stub: a socket's path, or HOST:PORT" },
   { "--symbols FILE", help = "the guest's ELF file or System.map" },
+  report.BY,
   report.OPTIONS,
   examples = {
+    "--by function --top 10 -p 1234 -d 10",
     "--save cpu.svg -- ./app", "--interval 60s --save cpu.pb.gz", "--only python --save cpu.svg -p 1234",
     "--guest gdb.sock --symbols kernel.elf -d 10",
   },
@@ -20,10 +22,15 @@ local opts = options.parse{
 if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
 if (not opts.guest) ~= (not opts.symbols) then options.fail("--guest and --symbols go together") end
 if opts.guest and opts.user then options.fail("a guest's samples have no user stack") end
+if opts.guest and opts.shares_by == "thread" then options.fail("a guest's samples have no thread") end
 report.check_only(opts)
 
-local labels = opts.guest and { "stack" } or { "comm", opts.kernel and "kstack" or "ustack", "kstack" }
-local samples = count{ title = "samples", labels = labels }
+local labels = { "comm" }
+if opts.shares_by == "thread" then labels[#labels + 1] = "tid" end
+labels[#labels + 1] = opts.kernel and "kstack" or "ustack"
+labels[#labels + 1] = "kstack"
+local samples = count{ title = "samples", labels = opts.guest and { "stack" } or labels }
+opts.overview = true
 report.start(samples, opts, { after = report.completeness("samples") })
 
 if opts.guest then
@@ -33,13 +40,17 @@ if opts.guest then
   return
 end
 
+local function add(...)
+  if opts.shares_by == "thread" then samples:add(comm(), tid(), ...) else samples:add(comm(), ...) end
+end
+
 sampler(opts.hz or 99, function()
   if not opts.idle and tid() == 0 and comm():find("swapper", 1, true) then return end
   if opts.user or opts.only then
-    samples:add(comm(), ustack{ mode = opts.mode, only = opts.only })
+    add(ustack{ mode = opts.mode, only = opts.only })
   elseif opts.kernel then
-    samples:add(comm(), kstack())
+    add(kstack())
   else
-    samples:add(comm(), ustack(opts.mode), kstack())
+    add(ustack(opts.mode), kstack())
   end
 end)

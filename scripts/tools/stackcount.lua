@@ -8,6 +8,7 @@ local opts = options.parse{
   { "-t --tracepoint", help = "the probes are tracepoints" },
   { "-m --mode MODE", choices = { "auto", "dwarf", "fp" }, default = "auto", help = "how to walk user stacks" },
   report.ONLY,
+  report.BY,
   report.OPTIONS,
   examples = { "libc:malloc --save malloc.svg -- ./app", "--tracepoint syscalls:sys_enter_write -p 1234" },
 }
