@@ -31,6 +31,11 @@ report.BY = {
   { "--sort SHARE", name = "shares_order", choices = { "self", "total" }, help = "the order of that table" },
 }
 
+--- An entry for `--push`, for a `count` or `sum` that is keyed by stacks.
+report.PUSH = {
+  "--push URL", name = "push_url", help = "send OTLP profiles instead of printing, each interval and at the end",
+}
+
 --- An entry for `--only`, whose value is for the option of that name in `ustack`.
 report.ONLY = {
   "--only KIND", choices = { "native", "python", "java" }, help = "keep only this kind of frame",
@@ -72,6 +77,7 @@ end
 ---@field top? integer
 ---@field save? string|string[] with `interval`, each period has a file of its own, with the time in its name
 ---@field interval? integer nanoseconds
+---@field push_url? string an OpenTelemetry receiver, which gets each report
 ---@field metrics? integer|string
 ---@field shares_by? "function"|"line"|"module"|"thread"|"stack" prints a table, beside any file; `"stack"`, the rows
 ---@field shares_order? "self"|"total"
@@ -97,11 +103,13 @@ local function print_rows(rows, settings)
 end
 
 local function deliver(rows, namers, settings)
+  -- A file that cannot be written does not cost the push.
+  local _ <close> = settings.push_url and setmetatable({}, { __close = function() rows:push(settings.push_url) end })
   save_each(rows, namers, 1)
-  if #namers == 0 or settings.shares_by then print_rows(rows, settings) end
+  if #namers == 0 and not settings.push_url or settings.shares_by then print_rows(rows, settings) end
 end
 
---- Saves or prints these rows now, as `start` does each time.
+--- Saves, pushes or prints these rows now, as `start` does each time.
 ---@param rows table
 ---@param settings report.Settings
 function report.show(rows, settings)
@@ -114,7 +122,14 @@ end
 ---@field before? fun() runs before each report, and may add to the aggregation
 ---@field after? fun(rows: table) runs after each report, with all of the rows
 
---- Reports the aggregation from now on. A file that cannot be written is an error right away.
+local function insist(check, ...)
+  local has_passed, problem = pcall(check, ...)
+  if has_passed then return end
+  warn(problem)
+  exit(2)
+end
+
+--- Reports the aggregation from now on. A file that cannot be written, or a bad URL, is an error right away.
 ---@param aggregation Aggregation
 ---@param settings report.Settings
 ---@param hooks? report.Hooks
@@ -122,13 +137,10 @@ function report.start(aggregation, settings, hooks)
   hooks = hooks or {}
   local namers = {}
   for i, path in ipairs(report.paths(settings)) do
-    local is_writable, problem = pcall(check_save, path, aggregation)
-    if not is_writable then
-      warn(problem)
-      exit(2)
-    end
+    insist(check_save, path, aggregation)
     namers[i] = settings.interval and dated_names(path) or function() return path end
   end
+  if settings.push_url then insist(check_push, settings.push_url, aggregation) end
   if settings.metrics then warn(("metrics are at http://%s/metrics"):format(serve_metrics(settings.metrics))) end
 
   local function emit()

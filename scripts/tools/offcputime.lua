@@ -11,6 +11,7 @@ local opts = options.parse{
   report.ONLY,
   report.BY,
   report.OPTIONS,
+  report.PUSH,
   examples = { "--save blocked.svg -- ./app", "-p 1234 -d 10 --top 5" },
 }
 if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end

@@ -13,10 +13,11 @@ local opts = options.parse{
   { "--symbols FILE", help = "the guest's ELF file or System.map" },
   report.BY,
   report.OPTIONS,
+  report.PUSH,
   examples = {
     "--by function --top 10 -p 1234 -d 10",
     "--save cpu.svg -- ./app", "--interval 60s --save cpu.pb.gz", "--only python --save cpu.svg -p 1234",
-    "--guest gdb.sock --symbols kernel.elf -d 10",
+    "--interval 10s --push http://localhost:4318", "--guest gdb.sock --symbols kernel.elf -d 10",
   },
 }
 if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
@@ -27,6 +28,7 @@ report.check_only(opts)
 
 local labels = { "comm" }
 if opts.shares_by == "thread" then labels[#labels + 1] = "tid" end
+if opts.push_url then table.move({ "pid", "container" }, 1, 2, #labels + 1, labels) end
 labels[#labels + 1] = opts.kernel and "kstack" or "ustack"
 labels[#labels + 1] = "kstack"
 local samples = count{ title = "samples", labels = opts.guest and { "stack" } or labels }
@@ -40,8 +42,12 @@ if opts.guest then
   return
 end
 
-local function add(...)
+local function add_in_thread(...)
   if opts.shares_by == "thread" then samples:add(comm(), tid(), ...) else samples:add(comm(), ...) end
+end
+
+local function add(...)
+  if opts.push_url then add_in_thread(pid(), container(), ...) else add_in_thread(...) end
 end
 
 sampler(opts.hz or 99, function()

@@ -10,6 +10,7 @@ local opts = options.parse{
   report.ONLY,
   report.BY,
   report.OPTIONS,
+  report.PUSH,
   examples = { "libc:malloc --save malloc.svg -- ./app", "--tracepoint syscalls:sys_enter_write -p 1234" },
 }
 if opts.kernel and opts.tracepoint then options.fail("choose one of --kernel and --tracepoint") end
