@@ -13,7 +13,7 @@ use crate::binary::{Outline, Segment};
 use crate::error::{Error, Result};
 use crate::language::FrameKind;
 use crate::output::pprof::proto::{Function, Location, Mapping, ValueType};
-use crate::output::{AggregationKind, Header, escape, text};
+use crate::output::{AggregationKind, Header, Origin, Subject, escape, text};
 use crate::stack::{Facts, Frame};
 
 const SAMPLE_TAG: u32 = 2;
@@ -43,6 +43,10 @@ struct Profile {
     time_nanos: i64,
     #[prost(int64, tag = "10")]
     duration_nanos: i64,
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<ValueType>,
+    #[prost(uint64, tag = "12")]
+    period: u64,
     #[prost(uint64, repeated, tag = "13")]
     comments: Vec<u64>,
     #[prost(uint64, tag = "14")]
@@ -140,6 +144,7 @@ pub(super) fn parse(bytes: &[u8], title: Option<&str>, mut rows: Rows) -> Result
     let span = |nanoseconds: i64| Duration::from_nanos(nanoseconds.max(0) as u64);
     let start = UNIX_EPOCH + span(profile.time_nanos);
     snapshot.period = (start, start + span(profile.duration_nanos));
+    snapshot.origin = profile.origin(&titles[column])?;
     snapshot.dropped = profile.dropped().unwrap_or(0);
     Ok(Loaded::new(snapshot, "pprof", titles))
 }
@@ -215,6 +220,23 @@ impl Profile {
         Ok(column("samples")
             .or(column(&named))
             .unwrap_or(titles.len() - 1))
+    }
+
+    fn origin(&self, title: &str) -> Result<Origin> {
+        // The first mapping is the program.
+        let program = self.bytes(self.mappings.first().map_or(0, |it| it.file))?;
+        let subject = Subject {
+            description: program.into(),
+            ..Subject::default()
+        };
+        let period_type = self.period_type.clone().unwrap_or_default();
+        let counts_cpu_time = title == "samples"
+            && self.bytes(period_type.name)? == b"cpu"
+            && self.bytes(period_type.unit)? == b"nanoseconds";
+        Ok(Origin {
+            subject: (self.time_nanos > 0).then(|| subject.into()),
+            cpu_period: Some(self.period).filter(|&it| counts_cpu_time && it as i64 > 0),
+        })
     }
 
     fn dropped(&self) -> Option<u64> {

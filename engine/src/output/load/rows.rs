@@ -8,14 +8,13 @@ use rustc_hash::FxHashMap;
 
 use crate::Datum;
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::{Header, Row, Snapshot};
+use crate::output::profile::INCOMPLETE;
+use crate::output::{Header, Origin, Row, Snapshot};
 use crate::stack::{Frame, SavedStacks};
 
 const MAX_MEMORY: usize = 2 << 30;
 /// With what it takes in Lua.
 const ROW_SIZE: usize = 400;
-/// Stands for the missing outer frames, in the formats that have no other way to say so.
-const INCOMPLETE: &str = "[incomplete]";
 const UNSAVED_REASON: &str = "the file does not say why";
 
 /// Is told of the bytes that loading takes. It ends the work by returning false.
@@ -101,6 +100,7 @@ impl<'a> Rows<'a> {
             rows: self.rows,
             dropped: 0,
             period: (UNIX_EPOCH, UNIX_EPOCH),
+            origin: Origin::default(),
         }
     }
 }
