@@ -8,7 +8,7 @@ local opts = require("options").parse{
   { "--futex", help = "time futex waits instead: cheaper, and any language's, but with condition variables" },
   require("latency").TRAMPOLINE,
   report.ONLY,
-  report.OPTIONS,
+  report.OPTIONS, report.BY, report.PUSH,
   examples = { "--top 10 -p 1234 -d 10", "--futex --save waits.svg -- ./app" },
 }
 

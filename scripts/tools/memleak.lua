@@ -11,7 +11,7 @@ local opts = options.parse{
   { "--max-live N", type = "integer", min = 1, default = 1000000, help = "how many allocations to keep track of" },
   require("latency").TRAMPOLINE,
   report.ONLY,
-  report.OPTIONS,
+  report.OPTIONS, report.BY, report.PUSH,
   examples = {
     "--top 10 -- ./app", "-p 1234 --interval 10s --older 1m --top 5", "--save leaks.svg -- ./app",
     "--pages -p 1234 -d 600 --top 10",
@@ -26,12 +26,14 @@ if opts.pages then
   end
   local memory = require("pages").watch{ only = opts.only, max_pieces = opts.max_live }
   local growth = sum{ title = "growth", unit = "bytes", labels = { "kind", "stack" } }
+  -- Shares of both kinds together would count most memory twice.
+  local has_shares = (opts.shares_by or opts.shares_order) and opts.shares_by ~= "stack"
   report.start(growth, opts, {
     before = function()
       local now, bytes = nsecs(), { touched = 0, mapped = 0 }
       memory.each(function(piece)
         if not is_old_enough(piece.time, now) then return end
-        growth:add(piece.size, piece.kind, piece.stack)
+        if piece.kind == "touched" or not has_shares then growth:add(piece.size, piece.kind, piece.stack) end
         bytes[piece.kind] = bytes[piece.kind] + piece.size
       end)
       warn(("about %s touched and %s mapped, and not given back"):format(

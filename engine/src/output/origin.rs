@@ -33,6 +33,16 @@ impl Subject {
                 ..Self::default()
             };
         };
+        if let Some(path) = target.cgroup.as_ref().map(|it| it.path()) {
+            let path = path.to_string_lossy();
+            let container = cgroup::container_id(&path);
+            let description = container.map(|id| format!("container {id}"));
+            return Self {
+                description: description.unwrap_or_else(|| path.to_string()).into(),
+                container: container.map(String::from),
+                ..Self::default()
+            };
+        }
         let pid = target.pid;
         let (description, program) = match &target.command {
             Some(command) => {

@@ -45,6 +45,12 @@ impl Cgroup {
         Ok(Self { directory, id })
     }
 
+    /// Where its directory is.
+    pub fn path(&self) -> std::path::PathBuf {
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(&self.directory);
+        fs::read_link(format!("/proc/self/fd/{descriptor}")).unwrap_or_default()
+    }
+
     /// Whether each of its processes is in a container, as in a pod.
     pub fn has_only_containers(&self) -> bool {
         let mut paths = self.processes().into_iter().filter_map(cgroup_of);
