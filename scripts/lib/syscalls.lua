@@ -74,7 +74,7 @@ local EVERYWHERE = [[
   quotactl_fd landlock_create_ruleset landlock_add_rule landlock_restrict_self memfd_secret process_mrelease
   futex_waitv set_mempolicy_home_node cachestat fchmodat2 map_shadow_stack futex_wake futex_wait futex_requeue
   statmount listmount lsm_get_self_attr lsm_set_self_attr lsm_list_modules mseal setxattrat getxattrat listxattrat
-  removexattrat open_tree_attr file_getattr file_setattr
+  removexattrat open_tree_attr file_getattr file_setattr listns rseq_slice_yield
 ]]
 
 local is_aarch64 = pcall(offsetof, "struct pt_regs", "pstate")

@@ -172,7 +172,7 @@ impl<'a> Spec<'a> {
         }
         let call = name.trim_start_matches("sys_");
         let piece = format!("{name}.part.");
-        let hint = if call.parse::<syscalls::Sysno>().is_ok() {
+        let hint = if super::syscalls::number(call).is_some() {
             format!("; for the system call, use tracepoint(\"syscalls:sys_enter_{call}\")")
         } else if let Some(piece) = symbols().find(|it| it.name.starts_with(&piece)) {
             format!("; what was not inlined of it is {}", piece.name)

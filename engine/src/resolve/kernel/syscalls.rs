@@ -38,6 +38,15 @@ const ALIASES: [(&str, &str); 8] = [
     ("fadvise64_64", "fadvise64"),
 ];
 
+/// The calls that the `syscalls` crate lacks. They have the same numbers on every architecture.
+const NEWEST: [(&str, u32); 2] = [("listns", 470), ("rseq_slice_yield", 471)];
+
+/// Every call of this architecture, with its number.
+fn calls() -> impl Iterator<Item = (&'static str, u32)> {
+    let older = Sysno::iter().map(|call| (call.name(), call.id() as u32));
+    older.chain(NEWEST)
+}
+
 /// A call's name, and its other one if it has two.
 fn spellings(call: &str) -> impl Iterator<Item = &str> {
     let other = ALIASES
@@ -49,8 +58,8 @@ fn spellings(call: &str) -> impl Iterator<Item = &str> {
     std::iter::once(call).chain(other)
 }
 
-fn number(call: &str) -> Option<u32> {
-    spellings(call).find_map(|name| Some(name.parse::<Sysno>().ok()?.id() as u32))
+pub(super) fn number(call: &str) -> Option<u32> {
+    spellings(call).find_map(|name| Some(calls().find(|it| it.0 == name)?.1))
 }
 
 /// `sys_exit_read` gives `sys_exit_` and `read`.
@@ -65,8 +74,8 @@ impl Resolver {
     pub(super) fn syscall_names(&self, pattern: &str) -> Vec<String> {
         let mut names = self.folders("events/syscalls", "*").unwrap_or_default();
         if names.is_empty() {
-            let both = |call: Sysno| [ENTER, EXIT].map(|prefix| format!("{prefix}{}", call.name()));
-            names = Sysno::iter().flat_map(both).collect();
+            let both = |(call, _)| [ENTER, EXIT].map(|prefix| format!("{prefix}{call}"));
+            names = calls().flat_map(both).collect();
         }
         names.retain(|name| match split(name) {
             Some((prefix, call)) if !pattern.contains('*') => {
@@ -146,6 +155,8 @@ mod tests {
         assert_eq!(number("newuname"), Some(libc::SYS_uname as u32));
         assert_eq!(number("newfstatat"), Some(libc::SYS_newfstatat as u32));
         assert_eq!(number("umount"), Some(libc::SYS_umount2 as u32));
+        assert_eq!(number("file_setattr"), Some(469));
+        assert_eq!(number("rseq_slice_yield"), Some(471));
         assert_eq!(number("teleport"), None);
     }
 }
