@@ -171,13 +171,18 @@ impl CapturedMemory {
             );
             missing(&self.host, &self.lua.upgrade(), message)
         })?;
+        Ok(self.take_up(capture))
+    }
+
+    /// Counts the faults of a capture that Lua uses. `None` if the memory was unreadable.
+    pub fn take_up<'a>(&self, capture: Capture<'a>) -> Option<Capture<'a>> {
         let has = |flag| capture.flags & flag != 0;
         if has(READ_GUESSED) {
             self.cut.update(|it| it + u64::from(has(READ_CUT)));
             self.unreadable
                 .update(|it| it + u64::from(has(READ_UNREADABLE)));
         }
-        Ok((!has(READ_UNREADABLE)).then_some(capture))
+        (!has(READ_UNREADABLE)).then_some(capture)
     }
 
     /// What the kernel's own counters leave out, a line each.

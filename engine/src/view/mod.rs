@@ -12,10 +12,12 @@ mod layout;
 mod locals;
 mod located;
 mod names;
+mod path;
 mod preview;
 mod replay;
 mod sequence;
 mod show;
+mod task_ids;
 mod variant;
 
 use std::cell::Cell;
@@ -99,6 +101,8 @@ pub(crate) const BUILTINS: &[Builtin<Views>] = &[
     },
     locals::BUILTIN,
     show::BUILTIN,
+    path::BUILTIN,
+    task_ids::BUILTIN,
     Builtin {
         doc: Topic::Memory.doc(
             "cast",

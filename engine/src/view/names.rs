@@ -187,8 +187,13 @@ pub(super) fn layout_near(
 }
 
 pub(super) fn task(views: &Views) -> Result<Rc<Layout>> {
-    let find = |names: &Names| Ok(names.kernel()?.find_defined("struct task_struct")?);
-    cached(views, None, "task".to_owned(), find)
+    of_kernel(views, "struct task_struct")
+}
+
+/// The kernel's type, whatever the script and the target call by that name.
+pub(super) fn of_kernel(views: &Views, text: &str) -> Result<Rc<Layout>> {
+    let find = |names: &Names| Ok(names.kernel()?.find_defined(text)?);
+    cached(views, None, format!("kernel {text}"), find)
 }
 
 /// The offset of a member, or of one within it: `f_path.dentry`.

@@ -4,6 +4,7 @@
 
 #include "capture.h"
 #include "context.h"
+#include "task_ids.h"
 #include "arguments.h"
 #include "family.h"
 #include "space.h"
@@ -12,6 +13,7 @@
 #include "text.h"
 #include "text_building.h"
 #include "cgroup_names.h"
+#include "text_path.h"
 #include "store.h"
 #include "calls_syscall.h"
 #include "calls.h"

@@ -67,6 +67,14 @@ impl Codegen {
         self.text_or_nil(text)
     }
 
+    /// Has a function of the runtime capture a string from the kernel's memory. `call` is given the
+    /// flags of the read. Gives a string or nil.
+    pub fn read_kernel_text(&mut self, what: &str, call: impl Fn(Operand) -> RuntimeCall) -> Value {
+        let flags = self.begin_read(Operand::Const(-1), what, 0);
+        let text = self.call(call(flags));
+        self.text_or_nil(text)
+    }
+
     fn text_or_nil(&mut self, offset: Slot) -> Value {
         let text = self.text(offset);
         match self.compute(
