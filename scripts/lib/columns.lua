@@ -42,6 +42,27 @@ local function print_line(spec, cells)
   print(table.concat(cells, " "))
 end
 
+local function print_header(spec)
+  local titles = {}
+  for i, column in ipairs(spec) do titles[i] = column.title or column[1]:upper() end
+  print_line(spec, titles)
+end
+
+local function row_printer(spec)
+  if output_format() == "json" then
+    return function(...)
+      local values, record = { ... }, {}
+      for i, column in ipairs(spec) do record[column[1]] = values[i] end
+      print(record)
+    end
+  end
+  return function(...)
+    local values, cells = { ... }, {}
+    for i, column in ipairs(spec) do cells[i] = cell(column, values[i]) end
+    print_line(spec, cells)
+  end
+end
+
 --- Returns a function that prints one row from its arguments, a value for each column. The header
 --- prints when tracing starts. Control characters in a value are escaped, so a row is one line.
 ---@param spec columns.Column[]
@@ -52,23 +73,21 @@ function columns.new(spec, settings)
     local row = columns.new{ TIME_COLUMN, table.unpack(spec) }
     return function(...) row(walltime(), ...) end
   end
-  if output_format() == "json" then
-    return function(...)
-      local values, record = { ... }, {}
-      for i, column in ipairs(spec) do record[column[1]] = values[i] end
-      print(record)
-    end
-  end
+  if output_format() ~= "json" then on_start(function() print_header(spec) end) end
+  return row_printer(spec)
+end
 
-  on_start(function()
-    local titles = {}
-    for i, column in ipairs(spec) do titles[i] = column.title or column[1]:upper() end
-    print_line(spec, titles)
-  end)
-  return function(...)
-    local values, cells = { ... }, {}
-    for i, column in ipairs(spec) do cells[i] = cell(column, values[i]) end
-    print_line(spec, cells)
+--- Prints a whole table now: a header, and a row for each list of values.
+---@param spec columns.Column[]
+---@param rows any[][]
+---@param settings? { time: boolean? } `time` puts the present time before the other columns
+function columns.print(spec, rows, settings)
+  local now = settings and settings.time and walltime()
+  local all = now and { TIME_COLUMN, table.unpack(spec) } or spec
+  if output_format() ~= "json" then print_header(all) end
+  local row = row_printer(all)
+  for _, values in ipairs(rows) do
+    if now then row(now, table.unpack(values, 1, #spec)) else row(table.unpack(values, 1, #spec)) end
   end
 end
 

@@ -16,18 +16,24 @@ local IS_LISTING = -1
 ---@field ustack Stack?
 ---@field kstack Stack?
 
+---@class offcpu.Waker
+---@field comm string of the thread that was running. If an interrupt did the waking, `kstack` shows that.
+---@field ustack Stack? `nil` outside the target
+---@field kstack Stack?
+
 ---@class offcpu.Options
 ---@field ustack? boolean `false` leaves it out
 ---@field kstack? boolean `false` leaves it out
 ---@field only? "native"|"python"|"java" the kind of frame that the user stack keeps
 ---@field uninterruptible? boolean only sleeps that a signal cannot interrupt, which mostly wait for disks
 ---@field preempted? boolean also the time that a runnable thread waits after it is preempted
+---@field wakers? boolean also find out what ended each sleep
 
 --- Calls `action` when a thread that blocked runs again, and at the end of the run for each thread
 --- that still sleeps. The action need not run in the sleeper's context, so it should use `sleep`
 --- and not `comm()` or `ustack()`. A sleep of the target's that began before tracing counts from
 --- the start of the run. With no target, those are not seen.
----@param action fun(nanoseconds: integer, sleep: offcpu.Sleep)
+---@param action fun(nanoseconds: integer, sleep: offcpu.Sleep, waker: offcpu.Waker?)
 ---@param options? offcpu.Options
 function offcpu.watch(action, options)
   options = options or {}
@@ -37,18 +43,22 @@ function offcpu.watch(action, options)
   local resumed = map("resumed threads")
   resumed[IS_LISTING] = target() and true
 
-  local function finish(key)
+  local wakers = options.wakers and map("wakers of threads")
+
+  local function finish(key, waker)
     local sleep = sleeps[key]
     if sleep then
       sleeps[key] = nil
-      action(nsecs() - sleep.start, sleep)
+      action(nsecs() - sleep.start, sleep, waker)
     end
   end
 
   -- An earlier sleep has the negative key, so that Lua cannot overwrite one that the kernel noted.
   local function wake(thread)
     if resumed[IS_LISTING] then resumed[thread] = true end
-    finish(sleeps[thread] and thread or -thread)
+    local waker = wakers and wakers[thread] or nil
+    if waker then wakers[thread] = nil end
+    finish(sleeps[thread] and thread or -thread, waker)
   end
 
   -- Newer kernels have an event in the thread that resumes. Elsewhere only the thread that gives
@@ -58,8 +68,21 @@ function offcpu.watch(action, options)
     tracepoint("sched:sched_switch", { all = true }, function(_, _, _, _, _, next_pid) wake(next_pid) end)
   end
 
+  -- A thread can be woken just before it has left its CPU, so its sleep may not be noted yet.
+  local function note_waker(address)
+    local task = cast("struct task_struct", address)
+    local process, thread = task_ids(task)
+    if not in_target(process) then return end
+    local waker = { comm = comm() }
+    if options.ustack ~= false and in_target() then waker.ustack = ustack{ only = options.only } end
+    if options.kstack ~= false then waker.kstack = kstack() end
+    wakers[has_resume_event and thread or task.pid] = waker
+  end
+  if wakers then tracepoint("raw:sched_waking", { all = true }, note_waker) end
+
   local wanted = options.uninterruptible and UNINTERRUPTIBLE or BLOCKED
   tracepoint("sched:sched_switch", function(_, prev_pid, _, state)
+    if wakers and state & DEAD ~= 0 then wakers[has_resume_event and tid() or prev_pid] = nil end
     local counts = state & wanted ~= 0 or options.preempted and state & BLOCKED == 0
     if counts and state & DEAD == 0 and prev_pid ~= 0 then
       local sleep = { start = nsecs(), comm = comm(), pid = pid(), tid = tid() }

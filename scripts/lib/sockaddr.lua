@@ -11,7 +11,7 @@
 local sockaddr = { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10 }
 
 local LONGEST = 128
-local IPPROTO_TCP = 6
+local SOCK_STREAM, IPPROTO_TCP = 1, 6
 local S_IFMT, S_IFSOCK = 0xf000, 0xc000
 
 --- Converts a 16-bit number from network byte order.
@@ -71,6 +71,16 @@ function sockaddr.read(address, length)
   return bytes and sockaddr.format(bytes) or nil
 end
 
+--- Whether a socket is one of TCP.
+---@param socket integer the address of its `struct sock`
+---@return boolean
+function sockaddr.is_tcp(socket)
+  local sock = cast("struct sock", socket)
+  if not sock or sock.sk_protocol ~= IPPROTO_TCP or sock.sk_type ~= SOCK_STREAM then return false end
+  local family = sock.__sk_common.skc_family
+  return family == sockaddr.AF_INET or family == sockaddr.AF_INET6
+end
+
 --- The kernel's `struct sock` behind a descriptor of the event's process, if that is a TCP socket.
 ---@param fd integer
 ---@return integer? address
@@ -78,10 +88,8 @@ function sockaddr.tcp_socket(fd)
   local descriptors = curtask().files.fdt
   local file = fd >= 0 and fd < descriptors.max_fds and descriptors.fd[fd]
   if not file or file.f_inode.i_mode & S_IFMT ~= S_IFSOCK then return nil end
-  local socket = cast("struct socket", file.private_data).sk
-  if not socket or socket.sk_protocol ~= IPPROTO_TCP then return nil end
-  local family = socket.__sk_common.skc_family
-  return (family == sockaddr.AF_INET or family == sockaddr.AF_INET6) and addressof(socket) or nil
+  local socket = addressof(cast("struct socket", file.private_data).sk)
+  return sockaddr.is_tcp(socket) and socket or nil
 end
 
 --- The local and the remote port of an IP socket.
