@@ -4,7 +4,7 @@
 --   local view = require("screen").open{ draw = list.draw, key = list.key }
 --   list.show(require("shares").tally(rows, "function", { callers = true }), "My samples")
 
-local shares = require("shares")
+local shares = require("tracelua.shares")
 
 local hotlist = {}
 

@@ -93,11 +93,11 @@ end
 local function print_rows(rows, settings)
   local by = settings.shares_by or settings.shares_order and "function"
   if by and by ~= "stack" then
-    return require("tables").print_shares(rows, { by = by, top = settings.top, sort = settings.shares_order })
+    return require("tracelua.tables").print_shares(rows, { by = by, top = settings.top, sort = settings.shares_order })
   end
   local columns = settings.overview and not by and not settings.top and output_format() == "text"
-    and require("screen").size()
-  if columns and require("shares").have_stacks(rows) then return require("tables").print_overview(rows, columns) end
+    and require("tracelua.screen").size()
+  if columns and require("tracelua.shares").have_stacks(rows) then return require("tracelua.tables").print_overview(rows, columns) end
   for i = #rows, (settings.top or #rows) + 1, -1 do rows[i] = nil end
   print(rows)
 end

@@ -2,7 +2,7 @@
 --
 --   require("tables").print_shares(samples:rows(), { by = "function", top = 10 })
 
-local shares = require("shares")
+local shares = require("tracelua.shares")
 
 local tables = {}
 

@@ -8,7 +8,7 @@ local opts = options.parse{
   { "-H --histogram", help = "a histogram for each stack, instead of the sum" },
   { "-m --min TIME", type = "duration", default = "0", help = "pass over faster requests" },
   { "-D --disk NAME", help = "only this disk, such as nvme0n1" },
-  report.OPTIONS,
+  report.OPTIONS, report.BY, report.PUSH,
   examples = { "--top 5 -d 10", "--save io.svg -- ./app" },
 }
 if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end

@@ -1,7 +1,7 @@
 -- Print each slow read, write or sync of a file.
 
 local columns, errno = require("columns"), require("errno")
-local fileio, units = require("fileio"), require("units")
+local fileio, units = require("tracelua.fileio"), require("units")
 local opts = require("options").parse{
   about = "Prints each system call that reads, writes or syncs a file and takes longer than --min.",
   { "-m --min TIME", type = "duration", default = "10ms", help = "pass over faster calls" },

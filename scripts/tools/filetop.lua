@@ -1,6 +1,6 @@
 -- Show which files are read and written most, and by whom.
 
-local fileio, traffic = require("fileio"), require("traffic")
+local fileio, traffic = require("tracelua.fileio"), require("tracelua.traffic")
 local opts = require("options").parse{
   about = "Adds up reads and writes by process and file, whether the cache or a disk serves them.",
   { "-a --all", help = "also pipes, sockets and terminals" },

@@ -24,7 +24,7 @@ if opts.pages then
   if opts.library or opts.count or opts.trampoline or opts.min > 0 then
     options.fail("--pages sees no allocations, so it does not go with --library, --min, --count or --trampoline")
   end
-  local memory = require("pages").watch{ only = opts.only, max_pieces = opts.max_live }
+  local memory = require("tracelua.pages").watch{ only = opts.only, max_pieces = opts.max_live }
   local growth = sum{ title = "growth", unit = "bytes", labels = { "kind", "stack" } }
   -- Shares of both kinds together would count most memory twice.
   local has_shares = (opts.shares_by or opts.shares_order) and opts.shares_by ~= "stack"
@@ -44,7 +44,7 @@ if opts.pages then
   return
 end
 
-local blocks = require("heap").watch{
+local blocks = require("tracelua.heap").watch{
   file = opts.library, min_size = opts.min, max_blocks = opts.max_live, title = "--max-live", only = opts.only,
   trampoline = opts.trampoline,
 }

@@ -8,7 +8,7 @@ local opts = options.parse{
   { "-m --min TIME", type = "duration", default = "0", help = "pass over shorter sleeps" },
   { "--uninterruptible", help = "only sleeps that no signal ends, which mostly wait for disks" },
   report.ONLY,
-  report.OPTIONS,
+  report.OPTIONS, report.BY, report.PUSH,
   examples = { "--save waits.svg -- ./app", "--user --top 5 -p 1234 -d 10" },
 }
 if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end

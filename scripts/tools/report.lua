@@ -1,7 +1,7 @@
 -- Show, convert or compare saved results: pprof, folded stacks or JSON.
 
 local options, report = require("options"), require("report")
-local shares, tables = require("shares"), require("tables")
+local shares, tables = require("tracelua.shares"), require("tracelua.tables")
 local opts = options.parse{
   about = "Shows, converts or compares saved results, tracelua's or another tool's. It traces nothing.",
   { "FILE", help = "a pprof profile, folded stacks or JSON; - is standard input" },

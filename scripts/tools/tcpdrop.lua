@@ -1,7 +1,7 @@
 -- Print each TCP packet that the kernel drops, and why.
 
 local columns, flags, report = require("columns"), require("flags"), require("report")
-local sockaddr, tcp = require("sockaddr"), require("tcp")
+local sockaddr, tcp = require("sockaddr"), require("tracelua.tcp")
 local opts = require("options").parse{
   about = "Prints each TCP packet that the kernel drops, with the reason and the process at one of its ends.",
   { "-P --port N", type = "integer", help = "only with this port at either end" },

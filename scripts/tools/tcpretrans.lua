@@ -1,7 +1,7 @@
 -- Print each TCP segment that is sent again.
 
 local columns, report = require("columns"), require("report")
-local sockaddr, tcp = require("sockaddr"), require("tcp")
+local sockaddr, tcp = require("sockaddr"), require("tracelua.tcp")
 local opts = require("options").parse{
   about = "Prints each TCP retransmission, with the process that the socket belongs to.",
   { "-P --port N", type = "integer", help = "only with this port at either end" },

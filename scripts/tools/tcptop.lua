@@ -1,6 +1,6 @@
 -- Show which TCP connections carry the most.
 
-local sockaddr, tcp, traffic = require("sockaddr"), require("tcp"), require("traffic")
+local sockaddr, tcp, traffic = require("sockaddr"), require("tracelua.tcp"), require("tracelua.traffic")
 local opts = require("options").parse{
   about = "Adds up the bytes that processes send and receive, by TCP connection.",
   { "-P --port N", type = "integer", help = "only with this port at either end" },

@@ -1,7 +1,7 @@
 -- Watch which functions are using the CPUs, live.
 
 local options, report = require("options"), require("report")
-local shares, tables = require("shares"), require("tables")
+local shares, tables = require("tracelua.shares"), require("tracelua.tables")
 local opts = options.parse{
   about = "Shows the hottest functions as they change. Without a terminal, it prints a table each interval.",
   { "-F --hz RATE", type = "integer", min = 1, default = 99, help = "samples a second" },
@@ -19,7 +19,7 @@ sampler(opts.hz, function()
   if opts.user or opts.only then samples:add(ustack{ only = opts.only }) else samples:add(ustack(), kstack()) end
 end)
 
-local list = require("hotlist").new("q quit  space pause  a all/recent")
+local list = require("tracelua.hotlist").new("q quit  space pause  a all/recent")
 local whole, recent, periods = shares.new(), shares.new(), {}
 local most_periods = math.max(opts.window // opts.interval, 1)
 local shows_whole, paused, incomplete = false, nil, { [whole] = 0, [recent] = 0 }
@@ -41,7 +41,7 @@ local function show()
   list.show(tally, title)
 end
 
-local view, why_not = require("screen").open{
+local view, why_not = require("tracelua.screen").open{
   draw = list.draw,
   key = function(name)
     if name == "q" then exit() end

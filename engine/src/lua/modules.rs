@@ -3,12 +3,20 @@
 use std::path::Path;
 
 use mlua::{Function, IntoLuaMulti, Lua, MultiValue, Table};
+use tracelua_scripts::Script;
 
 use super::source;
 use crate::error::Error;
 
 const SYSTEM_PATH: &str = "/usr/local/share/lua/5.4/?.lua;/usr/local/share/lua/5.4/?/init.lua;\
                            /usr/share/lua/5.4/?.lua;/usr/share/lua/5.4/?/init.lua";
+/// These come before a user's modules. Any other library might take the name of one that a user has.
+const FIRST_LIBRARIES: [&str; 12] = [
+    "blockio", "columns", "errno", "flags", "latency", "offcpu", "options", "report", "signals",
+    "sockaddr", "syscalls", "units",
+];
+/// With this, a name always means the library that ships with tracelua.
+const OWN_PREFIX: &str = "tracelua.";
 
 pub(super) fn install(lua: &Lua, sandboxed: bool, lua_path: Option<String>) -> mlua::Result<()> {
     let package: Table = lua.globals().raw_get("package")?;
@@ -19,6 +27,7 @@ pub(super) fn install(lua: &Lua, sandboxed: bool, lua_path: Option<String>) -> m
     } else {
         searchers.push(lua.create_function(search_files)?);
     }
+    searchers.push(lua.create_function(search_by_other_name)?);
     let path = lua_path.unwrap_or_else(|| ";;".into());
     package.raw_set(
         "path",
@@ -47,12 +56,33 @@ pub(crate) fn search_beside(lua: &Lua, script: &Path) -> mlua::Result<()> {
     package.raw_set("path", format!("{folder}/?.lua;{folder}/?/init.lua;{rest}"))
 }
 
-fn search_shipped(lua: &Lua, name: String) -> mlua::Result<MultiValue> {
-    match tracelua_scripts::library(&name) {
-        Some(library) => source::compile(lua, &format!("@{name}.lua"), library.source.as_bytes())?
-            .into_lua_multi(lua),
-        None => format!("no library '{name}' ships with tracelua").into_lua_multi(lua),
+/// The name under which a library is loaded.
+fn full_name(library: &str) -> String {
+    match FIRST_LIBRARIES.contains(&library) {
+        true => library.into(),
+        false => format!("{OWN_PREFIX}{library}"),
     }
+}
+
+fn shipped(name: &str) -> Option<&'static Script> {
+    tracelua_scripts::library(name.strip_prefix(OWN_PREFIX).unwrap_or(name))
+}
+
+fn search_shipped(lua: &Lua, name: String) -> mlua::Result<MultiValue> {
+    match shipped(&name).filter(|library| full_name(library.name) == name) {
+        Some(Script { name, source }) => {
+            source::compile(lua, &format!("@{name}.lua"), source.as_bytes())?.into_lua_multi(lua)
+        }
+        None => ().into_lua_multi(lua),
+    }
+}
+
+fn search_by_other_name(lua: &Lua, name: String) -> mlua::Result<MultiValue> {
+    let Some(library) = shipped(&name) else {
+        return format!("no library '{name}' ships with tracelua").into_lua_multi(lua);
+    };
+    let loader = format!("return (require({:?}))", full_name(library.name));
+    source::compile(lua, "=require", loader.as_bytes())?.into_lua_multi(lua)
 }
 
 fn search_files(lua: &Lua, name: String) -> mlua::Result<MultiValue> {
