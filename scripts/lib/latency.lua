@@ -13,7 +13,7 @@ local latency = {}
 --- An entry for `--trampoline`, whose value is for the option of that name in `uretprobe`.
 latency.TRAMPOLINE = {
   "--trampoline",
-  help = "catch returns with the kernel's trampoline: cheaper, but an exception or a coroutine switch aborts the target",
+  help = "catch returns by the kernel's trampoline: cheaper, but an exception or a coroutine switch aborts the target",
 }
 
 --- Declares a return probe as a tool's options `--kernel` and `--trampoline` ask.

@@ -97,7 +97,9 @@ local function print_rows(rows, settings)
   end
   local columns = settings.overview and not by and not settings.top and output_format() == "text"
     and require("tracelua.screen").size()
-  if columns and require("tracelua.shares").have_stacks(rows) then return require("tracelua.tables").print_overview(rows, columns) end
+  if columns and require("tracelua.shares").have_stacks(rows) then
+    return require("tracelua.tables").print_overview(rows, columns)
+  end
   for i = #rows, (settings.top or #rows) + 1, -1 do rows[i] = nil end
   print(rows)
 end

@@ -67,12 +67,12 @@ TL_API u64 tl_fetch_row(struct scratch *s, struct location *at, u64 index, u64 c
 	return 1;
 }
 
-/* Fetches the hook's parameters, as the event's arguments from `first` on. */
-TL_API u64 tl_fetch_parameters(struct scratch *s, u64 first)
+/* Fetches the hook's parameters, as the event's arguments from `first` on. The hook may be given. */
+TL_API u64 tl_fetch_parameters(struct scratch *s, struct hook *hook, u64 first)
 {
-	struct hook *hook = s ? tl_hook(s) : 0;
-
-	if (!hook)
+	if (s && !hook)
+		hook = tl_hook(s);
+	if (!s || !hook)
 		return 0;
 	s->event.present = 0;
 	s->event.function = hook->function;
@@ -93,7 +93,7 @@ TL_INLINE void tl_need_arguments(struct scratch *s)
 {
 	if (!s->arguments_ready) {
 		s->arguments_ready = 1;
-		tl_fetch_parameters(s, 0);
+		tl_fetch_parameters(s, 0, 0);
 	}
 }
 

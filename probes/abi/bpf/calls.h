@@ -130,13 +130,14 @@ TL_API u64 tl_call_may_exist(struct scratch *s)
 }
 
 /* Puts a new call under the key, as the last of a chain of this length. Returns 0 on success. */
-TL_INLINE long tl_call_put(struct scratch *s, u32 chain, u64 flags)
+TL_INLINE long tl_call_put(struct scratch *s, struct hook *hook, u32 chain, u64 flags)
 {
 	struct call *call = &s->calls.call;
 
-	tl_fetch_parameters(s, 1);
-	call->entered = tl_nsecs(s);
-	call->visible_pid = tl_pid();
+	tl_fetch_parameters(s, hook, 1);
+	call->entered = tl_hit_time(s);
+	call->visible_pid = config.pid_namespace ? tl_pid() : s->calls.key.process;
+	call->function = s->event.function;
 	call->site = s->site;
 	call->entry = s->regs[REG_IP] - s->calls.rewind;
 	call->return_address = s->calls.return_address;
@@ -152,15 +153,21 @@ TL_INLINE long tl_call_put(struct scratch *s, u32 chain, u64 flags)
 
 TL_INLINE void tl_call_store(struct scratch *s, u32 chain)
 {
-	if (tl_call_put(s, chain, BPF_ANY))
+	if (tl_call_put(s, 0, chain, BPF_ANY))
 		tl_count_unseen(s, 1);
 }
 
 /* The usual entry: no call is in this one's place. Otherwise it returns 0, and has done nothing. */
-TL_API u64 tl_call_enter_afresh(struct scratch *s)
+TL_API u64 tl_call_enter_afresh(struct scratch *s, struct hook *hook)
 {
 	s = tl_as_map_value(s);
-	return s && !tl_any_displaced() && !tl_note_caller(s) && !tl_call_put(s, 1, BPF_NOEXIST);
+	if (!s || tl_any_displaced())
+		return 0;
+	tl_call_set_key(s, false);
+	if (tl_note_caller(s))
+		return 0;
+	tl_call_identify(s, false);
+	return !tl_call_put(s, hook, 1, BPF_NOEXIST);
 }
 
 /* At a function's entry. Returns whether a call starts, rather than goes on. */
@@ -258,11 +265,12 @@ TL_INLINE void tl_call_restore(struct scratch *s)
 #endif
 }
 
-/* Ends the keyed call, which may be given, and makes it the event. Returns whether it could. */
-TL_API u64 tl_call_end(struct scratch *s, struct call *call)
+/*
+ * Ends the keyed call, and makes it the event. Returns whether it could. The call and this site's
+ * hook may be given, to save looking them up.
+ */
+TL_API u64 tl_call_end(struct scratch *s, struct call *call, struct hook *hook)
 {
-	struct hook *hook;
-
 	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
@@ -279,7 +287,8 @@ TL_API u64 tl_call_end(struct scratch *s, struct call *call)
 	} else {
 		bpf_map_delete_elem(&calls, &s->calls.key);
 	}
-	hook = tl_hook_at(s, call->site);
+	if (!hook || hook->function != call->function)
+		hook = tl_hook_at(s, call->site);
 	if (!hook || !call->chain)
 		return 0;
 	__builtin_memcpy(s->event.arguments, call->arguments, sizeof(call->arguments));
@@ -301,7 +310,7 @@ TL_API u64 tl_call_end(struct scratch *s, struct call *call)
 }
 
 /* At a return: reports the last call of the chain, and leaves the others for the next rounds. */
-TL_API u64 tl_call_return(struct scratch *s, u64 returned)
+TL_API u64 tl_call_return(struct scratch *s, struct hook *hook, u64 returned)
 {
 	struct call *call = 0;
 
@@ -315,21 +324,22 @@ TL_API u64 tl_call_return(struct scratch *s, u64 returned)
 			return false;
 	}
 	tl_call_identify(s, returned);
-	if ((!call && !tl_call_select(s)) || !tl_call_end(s, call))
+	if ((!call && !tl_call_select(s)) || !tl_call_end(s, call, hook))
 		return false;
 	tl_count_unseen(s, -(s64)s->calls.call.unseen);
 	s->calls.ending = s->calls.call.chain - 1;
 	return true;
 }
 
-TL_API u64 tl_call_enter_wrapped(struct scratch *s)
+TL_API u64 tl_call_enter_wrapped(struct scratch *s, struct hook *hook)
 {
 	struct task_struct___trampolines *task = (void *)bpf_get_current_task_btf();
 
 	s = tl_as_map_value(s);
 	if (!s)
 		return 0;
-	tl_call_locate(s, false);
+	tl_call_set_key(s, false);
+	tl_call_identify(s, false);
 	if (s->origin == ORIGIN_UPROBE) {
 		if (bpf_core_field_exists(task->utask) && task->utask->depth >= MAX_TRAMPOLINES) {
 			tl_count_unseen(s, 1);
@@ -337,7 +347,8 @@ TL_API u64 tl_call_enter_wrapped(struct scratch *s)
 		}
 		tl_note_caller(s);
 	}
-	tl_call_store(s, 1);
+	if (tl_call_put(s, hook, 1, BPF_ANY))
+		tl_count_unseen(s, 1);
 	return 0;
 }
 
@@ -356,14 +367,14 @@ TL_INLINE bool tl_take_role(struct scratch *s, u32 roles)
 TL_API int tl_call_next(struct scratch *s)
 {
 	struct calls_state *state;
+	struct hook *hook = 0;
 	bool starts = true;
 
 	if (!s)
 		return 0;
 	state = &s->calls;
 	if (!s->round++) {
-		struct hook *hook = tl_hook(s);
-
+		hook = tl_hook(s);
 		if (!hook)
 			return 0;
 		state->roles = hook->roles ?: ROLE_RUN;
@@ -375,7 +386,7 @@ TL_API int tl_call_next(struct scratch *s)
 		tl_call_restore(s);
 	if (state->ending) {
 		state->key.shelf = state->ending--;
-		if (tl_call_end(s, 0))
+		if (tl_call_end(s, 0, 0))
 			return 1;
 		tl_count_unseen(s, state->ending + 1);
 		state->ending = 0;
@@ -384,16 +395,16 @@ TL_API int tl_call_next(struct scratch *s)
 		return 0;
 
 	if (state->roles & ROLE_WRAPPED_ENTRY) {
-		tl_call_enter_wrapped(s);
+		tl_call_enter_wrapped(s, hook);
 		return 0;
 	}
 	if (state->roles & ROLE_WRAPPED_RETURN) {
 		tl_call_locate(s, true);
 		state->roles = 0;
-		return tl_call_end(s, 0) != 0;
+		return tl_call_end(s, 0, hook) != 0;
 	}
 
-	if (tl_take_role(s, ROLE_LAND) && tl_call_return(s, true))
+	if (tl_take_role(s, ROLE_LAND) && tl_call_return(s, hook, true))
 		return 1;
 	if (tl_take_role(s, ROLE_ABANDON)) {
 		tl_call_locate(s, true);
@@ -402,10 +413,9 @@ TL_API int tl_call_next(struct scratch *s)
 	if (tl_take_role(s, ROLE_UNSEEN))
 		tl_count_unseen(s, 1);
 	if (state->roles & (ROLE_ENTER | ROLE_ARRIVE | ROLE_REENTERED)) {
-		if (state->roles & ROLE_ENTER || tl_call_may_exist(s)) {
+		if (state->roles & ROLE_ENTER ? !tl_call_enter_afresh(s, hook) : tl_call_may_exist(s)) {
 			tl_call_locate(s, false);
-			if (!(state->roles & ROLE_ENTER) || !tl_call_enter_afresh(s))
-				starts = tl_call_arrive(s);
+			starts = tl_call_arrive(s);
 		}
 		state->roles &= ~(ROLE_ENTER | ROLE_ARRIVE | ROLE_REENTERED);
 	}
@@ -417,5 +427,5 @@ TL_API int tl_call_next(struct scratch *s)
 		tl_call_rewind(s, s->regs[REG_IP] - state->rewind);
 		return 1;
 	}
-	return tl_take_role(s, ROLE_EXIT) && tl_call_return(s, false);
+	return tl_take_role(s, ROLE_EXIT) && tl_call_return(s, hook, false);
 }

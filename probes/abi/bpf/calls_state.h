@@ -26,6 +26,7 @@ struct call {
 	u32 visible_pid;
 	u32 site;
 	u64 entry;
+	u64 function; /* as in the hook of that site */
 	u64 return_address;
 	u64 fingerprint; /* of the registers that a call preserves */
 	u64 heading;	 /* where the last jump was going */
@@ -52,6 +53,12 @@ struct syscall_entry {
 	u64 arguments[6];
 };
 
+/* What `callers` said of a process, which holds until CELL_CALLERS_CHANGED moves on. */
+struct known_caller {
+	u64 changes, forked;
+	u32 process, parent;
+};
+
 struct calls_state {
 	u32 roles;  /* those still to be played at this hit */
 	u32 ending; /* calls of the chain that are still to be reported */
@@ -59,6 +66,7 @@ struct calls_state {
 	struct jump jump;
 	u64 return_address, fingerprint, frame_start;
 	u64 rewound, ip, sp, lr; /* the real registers, while an action sees the entry's */
+	struct known_caller caller;
 	struct call_key key;
 	struct call call;
 	struct syscall_entry syscall;

@@ -64,6 +64,15 @@ struct task_struct___calls {
 	int pid, tgid;
 } TL_KERNEL_STRUCT;
 
+TL_INLINE void tl_note_callers_changed(void)
+{
+	u32 index = CELL_CALLERS_CHANGED;
+	u64 *cell = bpf_map_lookup_elem(&cells, &index);
+
+	if (cell)
+		__sync_fetch_and_add(cell, 1);
+}
+
 SEC("raw_tp/sched_process_fork")
 int tl_calls_on_fork(struct bpf_raw_tracepoint_args *ctx)
 {
@@ -76,7 +85,8 @@ int tl_calls_on_fork(struct bpf_raw_tracepoint_args *ctx)
 	parent = bpf_map_lookup_elem(&callers, &parent_process);
 	if (!parent) {
 		/* The id may have been a caller's before. */
-		bpf_map_delete_elem(&callers, &process);
+		if (!bpf_map_delete_elem(&callers, &process))
+			tl_note_callers_changed();
 		return 0;
 	}
 	child.visible_pid = tl_visible_tid((u64)task);
@@ -85,32 +95,53 @@ int tl_calls_on_fork(struct bpf_raw_tracepoint_args *ctx)
 	bpf_map_update_elem(&callers, &process, &child, BPF_ANY);
 	parent->youngest_child = process;
 	parent->forked = child.born;
+	tl_note_callers_changed();
 	return 0;
+}
+
+/*
+ * The keyed process as a caller. It becomes one on request, and otherwise may be all zeros. A timed
+ * hit always asks the map, which would forget a process that nobody asks for.
+ */
+TL_INLINE struct known_caller *tl_caller(struct scratch *s, bool is_entering)
+{
+	struct known_caller *known = &s->calls.caller;
+	u64 changes = tl_cell(CELL_CALLERS_CHANGED);
+	struct caller *caller, none = {};
+
+	if (known->process == s->calls.key.process && known->changes == changes && !s->timing_weight)
+		return known;
+	caller = bpf_map_lookup_elem(&callers, &s->calls.key.process);
+	*known = (struct known_caller){ .changes = changes };
+	if (caller) {
+		known->process = s->calls.key.process;
+		known->parent = caller->parent;
+		known->forked = caller->forked;
+	} else if (is_entering) {
+		bpf_map_update_elem(&callers, &s->calls.key.process, &none, BPF_NOEXIST);
+		/* That may have pushed another out. */
+		tl_note_callers_changed();
+	}
+	return known;
 }
 
 /* Returns whether the process may have inherited calls. */
 TL_INLINE bool tl_note_caller(struct scratch *s)
 {
-	struct caller *caller = bpf_map_lookup_elem(&callers, &s->calls.key.process), none = {};
-
-	if (!caller)
-		bpf_map_update_elem(&callers, &s->calls.key.process, &none, BPF_NOEXIST);
-	return caller && caller->parent;
+	return tl_caller(s, true)->parent;
 }
 
 TL_INLINE bool tl_may_inherit(struct scratch *s)
 {
-	struct caller *caller = bpf_map_lookup_elem(&callers, &s->calls.key.process);
-
-	return caller && caller->parent;
+	return tl_caller(s, false)->parent;
 }
 
 /* Whether a fork may have shared s->calls.call with another process. */
 TL_INLINE bool tl_call_is_shared(struct scratch *s)
 {
-	struct caller *caller = bpf_map_lookup_elem(&callers, &s->calls.key.process);
+	struct known_caller *caller = tl_caller(s, false);
 
-	return caller && (caller->parent || caller->forked > s->calls.call.entered);
+	return caller->parent || caller->forked > s->calls.call.entered;
 }
 
 /* Whether this process was forked inside the keyed call of an ancestor. Copies it on request. */

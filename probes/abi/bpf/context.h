@@ -167,13 +167,16 @@ TL_API u64 tl_task(struct scratch *s)
 }
 
 /* The hit's time on CLOCK_MONOTONIC, the same for all of its actions. */
-TL_API u64 tl_nsecs(struct scratch *s)
+TL_INLINE u64 tl_hit_time(struct scratch *s)
 {
-	if (!s)
-		return 0;
 	if (!s->event.nsecs)
 		s->event.nsecs = bpf_ktime_get_ns();
 	return s->event.nsecs;
+}
+
+TL_API u64 tl_nsecs(struct scratch *s)
+{
+	return s ? tl_hit_time(s) : 0;
 }
 
 /* The hit's time since 1970, the same for all of its actions. */
@@ -187,7 +190,7 @@ TL_API u64 tl_walltime(struct scratch *s)
 
 TL_API u64 tl_elapsed(struct scratch *s)
 {
-	return s ? tl_nsecs(s) - s->event.entry_nsecs : 0;
+	return s ? tl_hit_time(s) - s->event.entry_nsecs : 0;
 }
 
 /* Fills in who caused the hit. */

@@ -240,7 +240,8 @@ const volatile struct config config SEC(".rodata.config") = {};
 #define MAX_CELLS 8192
 #define CELL_HAS_TARGET 0
 #define CELL_ANY_DISPLACED 1 /* see calls_table.h */
-#define FIXED_CELLS 2
+#define CELL_CALLERS_CHANGED 2
+#define FIXED_CELLS 8 /* a cache line, which all CPUs read and hardly any writes */
 TL_SHARE(u32, COUNTS);
 TL_SHARE(u32, CELL_HAS_TARGET);
 TL_SHARE(u32, FIXED_CELLS);
