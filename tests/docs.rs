@@ -59,6 +59,8 @@ const VARYING: [(&str, &str); 9] = [
     (r" +[0-9.]+ (?:ns|us|ms|s)\b", " TIME"),
     // The way of attaching depends on the kernel.
     (r"^(  attaches to [0-9]+ sites?) through .*", "$1"),
+    // That depends on how the C library was compiled.
+    (r" single-steps [0-9]+$", " single-steps"),
     // A blank line sets results apart from whatever came before.
     (r"\A\n", ""),
 ];

@@ -1,10 +1,8 @@
 //! Measures what the kernel takes to get to a uprobe's program and back, which no program can see.
 
-use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, mem, ptr};
 
 use crate::attach::{self, Attachment};
 use crate::{Error, FileId, Gate, HeldFile, Point, Result, Runtime, Scope, Site, memory_file};
@@ -39,7 +37,9 @@ pub enum Trap {
 pub fn measure(runtime: &Arc<Runtime>, trap: Trap) -> Result<(Duration, Attachment, Site)> {
     let fail = |error| Error::system("make a function to time probes on", error);
     let file = memory_file::with(FUNCTIONS[usize::from(trap == Trap::Stepped)])?;
-    let function = Function::map(&file).map_err(fail)?;
+    let mapped = memory_file::Executable::map(&file).map_err(fail)?;
+    // SAFETY: the page is executable, outlives the calls, and starts with a function that keeps to the C convention.
+    let function = unsafe { mem::transmute::<*mut libc::c_void, extern "C" fn()>(mapped.start()) };
     let site = Site::new(runtime, true)?;
     site.set_actions(1);
     site.set_gate(Gate::Open);
@@ -66,36 +66,9 @@ pub fn measure(runtime: &Arc<Runtime>, trap: Trap) -> Result<(Duration, Attachme
     let attachment = attach::attach(runtime, &request, &mut |flavour| runtime.load(flavour, &[]))?;
     let mut times = [(); BATCHES].map(|()| {
         let start = Instant::now();
-        (0..CALLS_A_BATCH).for_each(|_| function.call());
+        (0..CALLS_A_BATCH).for_each(|_| function());
         start.elapsed() / CALLS_A_BATCH
     });
     times.sort();
     Ok((times[BATCHES / 2], attachment, site))
-}
-
-/// An executable mapping of a file's first page.
-pub(crate) struct Function(*mut libc::c_void);
-
-impl Function {
-    pub fn map(file: &File) -> io::Result<Self> {
-        let (access, fd) = (libc::PROT_READ | libc::PROT_EXEC, file.as_raw_fd());
-        // SAFETY: the kernel picks a free address.
-        match unsafe { libc::mmap(ptr::null_mut(), 1, access, libc::MAP_PRIVATE, fd, 0) } {
-            libc::MAP_FAILED => Err(io::Error::last_os_error()),
-            address => Ok(Self(address)),
-        }
-    }
-
-    /// The file must hold one of `FUNCTIONS`.
-    fn call(&self) {
-        // SAFETY: the page is executable, and starts with a function that keeps to the C convention.
-        unsafe { mem::transmute::<*mut libc::c_void, extern "C" fn()>(self.0)() }
-    }
-}
-
-impl Drop for Function {
-    fn drop(&mut self) {
-        // SAFETY: the page is this value's own, and no call is under way.
-        unsafe { libc::munmap(self.0, 1) };
-    }
 }

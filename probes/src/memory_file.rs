@@ -1,8 +1,9 @@
-//! Files in memory, for those parts of libbpf that only take a path.
+//! Files in memory, for those parts of libbpf that only take a path, and for code to try probes on.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::ptr;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -20,4 +21,29 @@ pub(crate) fn with(contents: &[u8]) -> Result<File> {
 
 pub(crate) fn path(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+/// An executable mapping of a file's first page.
+pub(crate) struct Executable(*mut libc::c_void);
+
+impl Executable {
+    pub fn map(file: &File) -> io::Result<Self> {
+        let (access, fd) = (libc::PROT_READ | libc::PROT_EXEC, file.as_raw_fd());
+        // SAFETY: the kernel picks a free address.
+        match unsafe { libc::mmap(ptr::null_mut(), 1, access, libc::MAP_PRIVATE, fd, 0) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            address => Ok(Self(address)),
+        }
+    }
+
+    pub fn start(&self) -> *mut libc::c_void {
+        self.0
+    }
+}
+
+impl Drop for Executable {
+    fn drop(&mut self) {
+        // SAFETY: the page is this value's own.
+        unsafe { libc::munmap(self.0, 1) };
+    }
 }

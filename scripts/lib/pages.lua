@@ -1,4 +1,4 @@
--- Follows how a target's memory grows, by its page faults and mappings. It puts no probe on an allocator.
+-- Follows how a target's memory grows, by its page faults and mappings.
 --
 --   local memory = require("pages").watch()
 --   on_end(function() memory.each(function(piece) print(piece.kind, piece.size, piece.stack) end) end)

@@ -6,7 +6,6 @@ use std::os::fd::AsFd;
 use std::sync::LazyLock;
 use std::thread;
 
-use crate::calibration::Function;
 use crate::memory_file;
 use crate::sys::bpf;
 
@@ -33,7 +32,7 @@ pub fn has_trap_free_nop() -> bool {
 fn probe_long_nop() -> Option<()> {
     let file = memory_file::with(&LONG_NOP).ok()?;
     // The kernel looks at an instruction only where it is mapped.
-    let _mapped = Function::map(&file).ok()?;
+    let _mapped = memory_file::Executable::map(&file).ok()?;
     let kind = |options: &mut libbpf_sys::bpf_prog_load_opts| {
         options.expected_attach_type = libbpf_sys::BPF_TRACE_UPROBE_MULTI
     };

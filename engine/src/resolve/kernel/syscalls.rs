@@ -43,7 +43,9 @@ const NEWEST: [(&str, u32); 2] = [("listns", 470), ("rseq_slice_yield", 471)];
 
 /// Every call of this architecture, with its number.
 fn calls() -> impl Iterator<Item = (&'static str, u32)> {
-    let older = Sysno::iter().map(|call| (call.name(), call.id() as u32));
+    let older = (0..=Sysno::last().id() as usize)
+        .filter_map(Sysno::new)
+        .map(|call| (call.name(), call.id() as u32));
     older.chain(NEWEST)
 }
 
