@@ -42,7 +42,7 @@ fn with_demo() -> Scratch {
 
 /// What differs between machines or runs, and what replaces it in both a sample and the real
 /// output. Everything else must be equal: counts, arguments, names, line numbers and layout.
-const VARYING: [(&str, &str); 9] = [
+const VARYING: [(&str, &str); 10] = [
     // The C library's source lines, which take its debug file, and its frames below `main`.
     (r"(\(libc\.so\.6\)) .*", "$1"),
     (
