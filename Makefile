@@ -33,7 +33,7 @@ demo:
 check:
 	@tools/phases lint fixtures test-host
 
-# tests/support/tier.rs says what the guests leave out here.
+# tests/support/tier.rs says what is left out here.
 test:
 	@TRACELUA_SHORT_GUESTS=1 tools/phases lint fixtures test-released test-host-and-cross test-vm
 

@@ -1,5 +1,5 @@
-//! Which checks each guest runs under `make test`. Emulation is slow, so none repeats the host
-//! without a reason.
+//! Which checks run under `make test`. Emulation is slow, so no guest repeats the host without a
+//! reason.
 
 use super::guest;
 
@@ -17,12 +17,8 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "actions/memory/at_the",
             "actions/memory/untouched",
             "actions/placement/strings",
-            "actions/property/",
             "attach/mechanisms/with_",
-            "attach/neighbours/another_tool",
             "attach/running/family",
-            "attach/running/main_thread_gone",
-            "kernel/functions/best",
             "kernel/functions/kprobe",
             "kernel/functions/wildcard_says",
             "kernel/syscall_exits/",
@@ -36,7 +32,8 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "returns/tail_calls/an_indirect_call_is_seen_where_it_lands_or_is_counted/prog_guarded",
             "returns/tail_calls/the_trampoline",
             "stacks/entry/auto_and_dwarf/prog_guarded",
-            "stacks/kernel/",
+            "stacks/kernel/kprobe",
+            "store/busy_key/",
             "store/lru/order",
             "store/maps/",
             "threads/go/ids/prog",
@@ -55,29 +52,53 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "harness/",
             "kernel/functions/best",
             "kernel/syscall_exits/",
-            "kernel/syscalls/",
-            "languages/",
-            "probes/overhead/",
-            "probes/stray_breakpoints/",
-            "probes/usdt/",
-            "returns/",
-            "stacks/",
+            "kernel/syscalls/arguments",
+            "languages/python/",
+            "probes/stray_breakpoints/copied/prog_copy",
+            "probes/usdt/arguments/prog_plain",
+            "returns/fork/",
+            "returns/tail_calls/each_with",
+            "returns/unwinding/exceptions",
+            "stacks/entry/auto_and_dwarf",
+            "stacks/go_runtime/system_stack",
+            "stacks/kernel/context_switch",
+            "stacks/shapes/signalled",
             "threads/native/at_rest",
-            "threads/native/running",
             "threads/go/ids/prog",
-            "types/kernel/",
+            "types/kernel/current_task",
             "types/locals/in_the_kernel/optimised",
             "types/own_values/go/go_plain",
-            "types/own_values/rust/rust_0",
+            "types/paths/",
             "variables/globals/typed",
         ],
         _ => &[],
     }
 }
 
-/// Only `make test` sets the variable. Every check runs somewhere under it.
+/// By the start of their names, the checks that take too long for `make test` to run at all.
+const LONGEST: &[&str] = &[
+    "attach/churn/samples",
+    "attach/containers/a_watchpoint",
+    "attach/killed/at_any_moment",
+    "attach/slow_fork/samples",
+    "cli/limits/aggregations_in_the_kernel",
+    "kernel/functions/fentry",
+    "languages/python/tools",
+    "names/kernel/modules_and_bpf_programs",
+    "stacks/hazards/no_event_for_each_thread",
+    "store/scale/a_million_keys",
+    "store/scale/bins_are_not_keys",
+];
+
+/// Only `make test` sets the variable.
 pub fn leaves_out(name: &str, is_slow: bool, needs: &[String]) -> bool {
-    let (Some(guest), Some(_)) = (guest(), std::env::var_os("TRACELUA_SHORT_GUESTS")) else {
+    if std::env::var_os("TRACELUA_SHORT_GUESTS").is_none() {
+        return false;
+    }
+    if LONGEST.iter().any(|it| name.starts_with(it)) {
+        return true;
+    }
+    let Some(guest) = guest() else {
         return false;
     };
     let is_reason = |need: &String| match need.as_str() {
