@@ -11,7 +11,7 @@ export PROFILE ?= ci
 export TRACELUA_TEST_SECONDS ?= 180
 
 TRACELUA := target/release/tracelua
-TYPED_PYTHON := $(addprefix bench/,languages.py memory.py shapes.py) $(addprefix bench/fixtures/,calls.py spin.py web.py)
+TYPED_PYTHON := $(addprefix bench/,languages.py memory.py shapes.py) $(addprefix bench/fixtures/,calls.py hoard.py spin.py web.py)
 CARGO_FLAGS := --workspace --locked --profile $(PROFILE)
 # Cargo builds as the user, and runs the tests as root.
 AS_ROOT := --config 'target."cfg(all())".runner = "$(CURDIR)/tools/as-root"'

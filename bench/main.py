@@ -29,6 +29,7 @@ BENCHMARKS = {
         shapes.scaling,
         shapes.printing,
         memory.memleak,
+        memory.pages,
         start_up.start,
         start_up.attach,
         start_up.family,

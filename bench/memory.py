@@ -11,16 +11,16 @@ ROUNDS = 100_000
 
 
 def memleak(bench: Bench) -> None:
-    """what memleak costs: a malloc and a free, and growth by a page"""
+    """what memleak makes a malloc and a free cost"""
     program = build("heap", FIXTURES / "heap.c")
     copy_library("libc.so", program)
 
-    def contender(work: str, rounds: int, *options: str, finds: str | None = None) -> Contender:
+    def contender(*options: str) -> Contender:
         def measure() -> tuple[float, ...]:
-            tracer = [bench.options.tracelua, "memleak", *options, "--"] if finds else []
-            process = run(*tracer, program, work, bench.scaled(rounds), env=private_libraries())
-            process.find(finds or "")
-            return (float(process.find(r"^ns/hit (\S+)")[1]) / 1000,)
+            command = bench.options.tracelua, "memleak", *options, "--", program, "churn", bench.scaled(ROUNDS)
+            process = run(*command, env=private_libraries())
+            process.find(r"^\s+12345$")
+            return microseconds(process)
 
         return measure
 
@@ -31,17 +31,31 @@ def memleak(bench: Bench) -> None:
 
     (floor,), (exits,), (trampoline,) = bench.in_turns(
         traps=traps,
-        exits=contender("churn", ROUNDS, finds=r"\b12345\b"),
-        trampoline=contender("churn", ROUNDS, "--trampoline", finds=r"\b12345\b"),
+        exits=contender(),
+        trampoline=contender("--trampoline"),
     )
     bench.report("a malloc and a free", exits, "µs")
     bench.report("the same with --trampoline", trampoline, "µs")
     bench.report("the same with empty actions", floor, "µs")
-    for label, work, rounds, finds in [
-        ("mallocs and frees", "churn", 300 * ROUNDS, "touched and"),
-        ("nothing but page faults", "grow", ROUNDS, r"^\s+grow\+"),
+
+
+def pages(bench: Bench) -> None:
+    """how much longer memleak --pages makes a program take"""
+    program = build("heap", FIXTURES / "heap.c")
+
+    def contender(*command: object, finds: str = "") -> Contender:
+        def measure() -> tuple[float, ...]:
+            process = run(*command)
+            process.find(finds)
+            return (float(process.find(r"^ns/hit (\S+)")[1]),)
+
+        return measure
+
+    for label, command, finds in [
+        ("mallocs and frees", [program, "churn", bench.scaled(300 * ROUNDS)], "touched and"),
+        ("Python, which keeps what it parses", ["/usr/bin/python3", FIXTURES / "hoard.py"], r"^\s+\S*raw_decode "),
+        ("nothing but page faults", [program, "grow", bench.scaled(ROUNDS)], r"^\s+grow\+"),
     ]:
-        (alone,), (traced,) = bench.in_turns(
-            alone=contender(work, rounds), traced=contender(work, rounds, "--pages", finds=finds)
-        )
-        bench.report(f"--pages, on {label}", 100 * (traced / alone - 1), "%", ("<", 5))
+        traced_command = bench.options.tracelua, "memleak", "--pages", "--", *command
+        (alone,), (traced,) = bench.in_turns(alone=contender(*command), traced=contender(*traced_command, finds=finds))
+        bench.report(label, 100 * (traced / alone - 1), "%", ("<", 5))

@@ -33,9 +33,9 @@ def shapes_program() -> str:
     return build("shapes", FIXTURES / "shapes.c", "-pthread")
 
 
-def ours(bench: Bench, script: str, command: str, hits: int) -> Contender:
+def ours(bench: Bench, script: str, command: str, hits: int, env: dict[str, str] | None = None) -> Contender:
     def measure() -> tuple[float, ...]:
-        process = run(*bench.tracelua(script + REPORT, "-c", command))
+        process = run(*bench.tracelua(script + REPORT, "-c", command), env=env)
         result = process.find(r"^result\s(.*)")[1].split()
         require(result == [str(hits), "0", "kernel"], f"of {hits} hits: right, lost, where = {result}")
         return microseconds(process)
@@ -115,6 +115,8 @@ def scaling(bench: Bench) -> None:
         command, total = f"{program} pushes {hits} {threads}", hits * threads
         them = theirs(bench, f"uprobe:{program}:pushes {{ @[7] = count(); }}", command, total)
         compare(bench, f"threads: {threads}", ours(bench, BY_ONE_KEY, command, total), them, None)
+        unconfined = ours(bench, BY_ONE_KEY, command, total, {"TRACELUA_ATTACH": "uprobe_multi"})
+        compare(bench, "the same, not kept to the target", unconfined, them, None)
 
 
 def printing(bench: Bench) -> None:
