@@ -6,7 +6,7 @@
 local pages = {}
 
 -- Of each group of this many pages, one stands for all.
-local GROUP = 16
+local GROUP = 64
 local MAP_FIXED, MAP_ANONYMOUS, MREMAP_DONTUNMAP = 0x10, 0x20, 4
 local GIVES_BACK = { [4] = "MADV_DONTNEED", [8] = "MADV_FREE", [9] = "MADV_REMOVE", [24] = "MADV_DONTNEED_LOCKED" }
 
