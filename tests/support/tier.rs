@@ -17,12 +17,11 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "actions/memory/at_the",
             "actions/memory/untouched",
             "actions/placement/strings",
-            "attach/mechanisms/with_",
+            "attach/mechanisms/with_a_target",
             "attach/running/family",
             "kernel/functions/kprobe",
-            "kernel/functions/wildcard_says",
             "kernel/syscall_exits/",
-            "kernel/syscalls/",
+            "kernel/syscalls/a",
             "kernel/tracepoints/fields",
             "kernel/tracepoints/raw",
             "languages/python/",
@@ -37,7 +36,6 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "store/lru/order",
             "store/maps/",
             "threads/go/ids/prog",
-            "threads/native/running",
             "types/locals/in_the_kernel/optimised",
             "types/paths/",
             "variables/libraries/loaded",
@@ -50,7 +48,6 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "actions/context/",
             "attach/refused/",
             "harness/",
-            "kernel/functions/best",
             "kernel/syscall_exits/",
             "kernel/syscalls/arguments",
             "languages/python/",
@@ -67,9 +64,7 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "threads/go/ids/prog",
             "types/kernel/current_task",
             "types/locals/in_the_kernel/optimised",
-            "types/own_values/go/go_plain",
             "types/paths/",
-            "variables/globals/typed",
         ],
         _ => &[],
     }
@@ -77,9 +72,13 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
 
 /// By the start of their names, the checks that take too long for `make test` to run at all.
 const LONGEST: &[&str] = &[
+    "actions/property/in_the_kernel_with_exit",
     "attach/churn/samples",
     "attach/containers/a_watchpoint",
+    "attach/containers/names_outlive",
     "attach/killed/at_any_moment",
+    "attach/killed/the_next_run_sweeps/one_event",
+    "attach/neighbours/an_old_kernel_names",
     "attach/slow_fork/samples",
     "cli/limits/aggregations_in_the_kernel",
     "kernel/functions/fentry",
@@ -88,6 +87,8 @@ const LONGEST: &[&str] = &[
     "stacks/hazards/no_event_for_each_thread",
     "store/scale/a_million_keys",
     "store/scale/bins_are_not_keys",
+    "tools/functions/kernel_functions",
+    "tools/profile/the_whole_system",
 ];
 
 /// Only `make test` sets the variable.
