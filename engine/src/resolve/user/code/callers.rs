@@ -2,10 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Code, Flow, Instruction};
-use crate::binary::Target;
+use super::{Code, Flow, Instruction, PIECE};
+use crate::binary::{Segment, Target};
 
-const PIECE: u64 = 1 << 20;
 /// How many tail calls may lie between a call and the function.
 const MOST_HOPS: usize = 3;
 /// Stubs are multiples of this long.
@@ -55,25 +54,17 @@ impl Code {
     /// Bytes that look like calls or jumps to the targets. They may be parts of other instructions.
     fn transfers_to(&self, targets: &FxHashSet<u64>) -> Vec<(u64, bool)> {
         let mut found = Vec::new();
-        let segments = self.binary.segments().iter();
-        for segment in segments.filter(|segment| segment.executable && !targets.is_empty()) {
-            for offset in (0..segment.file_size).step_by(PIECE as usize) {
-                let start = segment.address.wrapping_add(offset);
-                let Some(bytes) = self.binary.bytes_at(start, PIECE as usize + 4) else {
-                    break;
-                };
-                for at in (0..bytes.len().min(PIECE as usize)).step_by(self.architecture.alignment)
+        let is_wanted = |it: &Segment| it.executable && !targets.is_empty();
+        self.each_piece(is_wanted, |start, bytes| {
+            for at in (0..bytes.len().min(PIECE)).step_by(self.architecture.alignment) {
+                let address = start.wrapping_add(at as u64);
+                if let Some((target, is_call)) = (self.architecture.transfer)(&bytes[at..], address)
+                    && targets.contains(&target)
                 {
-                    let address = start.wrapping_add(at as u64);
-                    if let Some((target, is_call)) =
-                        (self.architecture.transfer)(&bytes[at..], address)
-                        && targets.contains(&target)
-                    {
-                        found.push((address, is_call));
-                    }
+                    found.push((address, is_call));
                 }
             }
-        }
+        });
         found
     }
 

@@ -22,7 +22,7 @@ pub(super) use body::{Body, Destination, Exit};
 pub(super) use placement::Placement;
 pub(super) use shortcut::Shortcut;
 
-use crate::binary::{Binary, FunctionSymbol, Machine, Target};
+use crate::binary::{Binary, FunctionSymbol, Machine, Segment, Target};
 use crate::instructions::{Architecture, KnownAddresses};
 
 pub(super) const HOST: Machine = match cfg!(target_arch = "aarch64") {
@@ -32,6 +32,10 @@ pub(super) const HOST: Machine = match cfg!(target_arch = "aarch64") {
 
 const CHUNK: u64 = 16 << 10;
 const LONGEST_INSTRUCTION: u64 = 15;
+/// A search reads a file in pieces of this size.
+const PIECE: usize = 1 << 20;
+/// The longest pattern, which may lie across two pieces.
+const OVERLAP: usize = 8;
 
 /// One file's code.
 pub(super) struct Code {
@@ -92,6 +96,19 @@ impl Code {
             self.binary.bytes_at(start, length).unwrap_or_default()
         });
         read(chunk.get((address - start) as usize..)?)
+    }
+
+    /// Gives the address and the bytes of each piece of some segments, with the start of the next.
+    fn each_piece(&self, is_wanted: impl Fn(&Segment) -> bool, mut search: impl FnMut(u64, &[u8])) {
+        for segment in self.binary.segments().iter().filter(|it| is_wanted(it)) {
+            for offset in (0..segment.file_size).step_by(PIECE) {
+                let start = segment.address.wrapping_add(offset);
+                match self.binary.bytes_at(start, PIECE + OVERLAP) {
+                    Some(bytes) => search(start, &bytes),
+                    None => break,
+                }
+            }
+        }
     }
 
     /// The instructions that follow one another from here, wherever they branch.

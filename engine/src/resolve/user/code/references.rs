@@ -7,9 +7,6 @@ use std::ops::Range;
 
 use super::{Code, Flow};
 
-const PIECE: u64 = 1 << 20;
-/// The longest pattern, which may lie across two pieces.
-const OVERLAP: usize = 8;
 /// How far a jump with a one-byte distance can be from its target.
 const SHORT_REACH: u64 = 130;
 
@@ -47,15 +44,19 @@ impl Code {
     pub(super) fn references_in_code(&self, places: &Places) -> Vec<Reference> {
         let mut suspects = Vec::new();
         let span = places.span();
-        self.each_piece(places, true, |start, bytes| {
-            for (at, distance) in bytes.array_windows().enumerate().skip(2) {
-                let position = start.wrapping_add(at as u64);
-                let to = position.wrapping_add_signed(i64::from(i32::from_le_bytes(*distance)) + 4);
-                if span.contains(&to) && takes_a_distance(&bytes[..at]) && places.contains(to) {
-                    suspects.push((position, to));
+        self.each_piece(
+            |it| it.executable && !span.is_empty(),
+            |start, bytes| {
+                for (at, distance) in bytes.array_windows().enumerate().skip(2) {
+                    let position = start.wrapping_add(at as u64);
+                    let to =
+                        position.wrapping_add_signed(i64::from(i32::from_le_bytes(*distance)) + 4);
+                    if span.contains(&to) && takes_a_distance(&bytes[..at]) && places.contains(to) {
+                        suspects.push((position, to));
+                    }
                 }
-            }
-        });
+            },
+        );
         for range in &places.0 {
             let nearby = range.start.saturating_sub(SHORT_REACH)..range.end + SHORT_REACH;
             suspects.extend(nearby.filter_map(|position| {
@@ -83,41 +84,33 @@ impl Code {
         let unwinding = unwinding.map(|name| self.binary.section_range(name).unwrap_or(0..0));
         // A small number is common, so in a file that can move only a whole, aligned word counts.
         let is_fixed = self.binary.segments().iter().all(|it| it.address != 0);
-        self.each_piece(places, false, |start, bytes| {
-            for (at, word) in bytes.array_windows().enumerate() {
-                let (position, word) = (start.wrapping_add(at as u64), u32::from_le_bytes(*word));
-                let (absolute, relative) = (word.into(), position.wrapping_add(word as i32 as u64));
-                if span.contains(&absolute) && (is_fixed || position.is_multiple_of(8)) {
-                    found.extend(places.contains(absolute).then_some(absolute));
+        self.each_piece(
+            |_| !span.is_empty(),
+            |start, bytes| {
+                for (at, word) in bytes.array_windows().enumerate() {
+                    let (position, word) =
+                        (start.wrapping_add(at as u64), u32::from_le_bytes(*word));
+                    let (absolute, relative) =
+                        (word.into(), position.wrapping_add(word as i32 as u64));
+                    if span.contains(&absolute) && (is_fixed || position.is_multiple_of(8)) {
+                        found.extend(places.contains(absolute).then_some(absolute));
+                    }
+                    if span.contains(&relative)
+                        && position.is_multiple_of(4)
+                        && places.contains(relative)
+                        && !self.is_in_function(position)
+                        && !unwinding.iter().any(|it| it.contains(&position))
+                    {
+                        found.push(relative);
+                    }
                 }
-                if span.contains(&relative)
-                    && position.is_multiple_of(4)
-                    && places.contains(relative)
-                    && !self.is_in_function(position)
-                    && !unwinding.iter().any(|it| it.contains(&position))
-                {
-                    found.push(relative);
-                }
-            }
-        });
+            },
+        );
         found
     }
 
     fn is_in_function(&self, address: u64) -> bool {
         self.holds(address) && self.bounds(address).is_some()
-    }
-
-    fn each_piece(&self, places: &Places, code_only: bool, mut search: impl FnMut(u64, &[u8])) {
-        let segments = self.binary.segments().iter();
-        for segment in segments.filter(|it| !places.0.is_empty() && (it.executable || !code_only)) {
-            for offset in (0..segment.file_size).step_by(PIECE as usize) {
-                let start = segment.address.wrapping_add(offset);
-                match self.binary.bytes_at(start, PIECE as usize + OVERLAP) {
-                    Some(bytes) => search(start, &bytes),
-                    None => break,
-                }
-            }
-        }
     }
 
     /// `None` if the bytes at this position are part of an instruction that does something else.
