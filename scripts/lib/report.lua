@@ -41,13 +41,17 @@ report.ONLY = {
   "--only KIND", choices = { "native", "python", "java" }, help = "keep only this kind of frame",
 }
 
+--- Entries for `--user` and `--kernel`, which choose between a thread's two stacks.
+report.SIDES = { { "-U --user", help = "user stacks only" }, { "-K --kernel", help = "kernel stacks only" } }
+
 --- An entry for `--metrics`, for tools whose aggregations suit Prometheus.
 report.METRICS = { "--metrics PORT", help = "serve Prometheus metrics on a loopback port, or on IP:PORT" }
 
---- Ends a tool whose other options rule out `--only`.
----@param opts {only: string?, mode: string?, kernel: boolean?, guest: string?}
-function report.check_only(opts)
+--- Ends a tool whose options about stacks rule each other out.
+---@param opts {user: boolean?, kernel: boolean?, only: string?, mode: string?, guest: string?}
+function report.check_stacks(opts)
   local fail = require("options").fail
+  if opts.user and opts.kernel then fail("choose one of --user and --kernel, or neither for both") end
   if opts.only and (opts.kernel or opts.guest) then fail("--only is for user stacks, and these are the kernel's") end
   if opts.only and opts.only ~= "native" and (opts.mode or "auto") ~= "auto" then
     fail(("--only %s needs --mode auto"):format(opts.only))
@@ -90,12 +94,30 @@ function report.paths(settings)
   return type(settings.save) == "table" and settings.save or { settings.save or nil }
 end
 
-local function print_rows(rows, settings)
+--- What the table of shares is by, if the settings ask for one.
+---@param settings report.Settings
+---@return string?
+function report.shares_by(settings)
   local by = settings.shares_by or settings.shares_order and "function"
-  if by and by ~= "stack" then
+  return by ~= "stack" and by or nil
+end
+
+--- Whether any setting is given that only a report can honour, for a tool that otherwise prints each event.
+---@param settings report.Settings
+---@return boolean
+function report.is_asked(settings)
+  for _, name in ipairs{ "top", "save", "interval", "push_url", "shares_by", "shares_order" } do
+    if settings[name] then return true end
+  end
+  return false
+end
+
+local function print_rows(rows, settings)
+  local by = report.shares_by(settings)
+  if by then
     return require("tracelua.tables").print_shares(rows, { by = by, top = settings.top, sort = settings.shares_order })
   end
-  local columns = settings.overview and not by and not settings.top and output_format() == "text"
+  local columns = settings.overview and not settings.shares_by and not settings.top and output_format() == "text"
     and require("tracelua.screen").size()
   if columns and require("tracelua.shares").have_stacks(rows) then
     return require("tracelua.tables").print_overview(rows, columns)
@@ -108,7 +130,8 @@ local function deliver(rows, namers, settings)
   -- A file that cannot be written does not cost the push.
   local _ <close> = settings.push_url and setmetatable({}, { __close = function() rows:push(settings.push_url) end })
   save_each(rows, namers, 1)
-  if #namers == 0 and not settings.push_url or settings.shares_by then print_rows(rows, settings) end
+  local is_elsewhere = #namers > 0 or settings.push_url
+  if not is_elsewhere or settings.shares_by or settings.shares_order then print_rows(rows, settings) end
 end
 
 --- Saves, pushes or prints these rows now, as `start` does each time.

@@ -48,6 +48,7 @@ local GROUPS = {
 
 local function share_of(tally, name, module, file, line, tid)
   if tally.is_portable then module, file, tid = nil, file and file:match("[^/]*$"), nil end
+  if tally.ignores_files then file = nil end
   local id = table.concat({ name, module or "", file or "", line or tid or "" }, "\0")
   local share = tally.by_id[id]
   if not share then
@@ -191,15 +192,20 @@ function shares.new()
   return setmetatable({ sum = 0, by_id = {} }, Tally)
 end
 
+---@class shares.Options
+---@field callers? boolean
+---@field portable? boolean leaves out modules, folders and thread ids
+---@field files? boolean `false` leaves out the files of Python's functions
+
 --- Adds up rows. An inlined function counts as a function of its own. `by = "keys"` is for rows without stacks.
 ---@param rows table from `a:rows()`, `a:take()` or `load_result`
 ---@param by "function"|"line"|"module"|"thread"|"keys"
----@param options? { callers: boolean?, portable: boolean? } `portable` leaves out modules, folders and thread ids
+---@param options? shares.Options
 ---@return shares.Tally
 function shares.tally(rows, by, options)
   options = options or {}
   local tally, path_of = shares.new(), nil
-  tally.is_portable = options.portable
+  tally.is_portable, tally.ignores_files = options.portable, options.files == false
   if by == "thread" then
     path_of = thread_of_row(tally, describe_result(rows).labels)
   elseif by == "keys" then

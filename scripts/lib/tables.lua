@@ -152,6 +152,28 @@ local function size_of(change)
   return (math.abs(change) * 1e6 + 0.5) // 1
 end
 
+local DETAILS = {
+  ["function"] = function(share) return share.file end,
+  line = function(share) return share.line end,
+  module = function(share) return share.name ~= "[unknown]" and share.name ~= "kernel" end,
+}
+
+local function has_detail(tally, by)
+  for _, share in pairs(DETAILS[by] and tally.by_id or {}) do
+    if DETAILS[by](share) then return true end
+  end
+  return false
+end
+
+-- A format may have only names, and what one result lacks must not show as a change.
+local function comparable_tallies(rows, base_rows, by)
+  local new, base = tally_of(rows, by, { portable = true }), tally_of(base_rows, by, { portable = true })
+  if has_detail(new, by) == has_detail(base, by) then return new, base end
+  if by ~= "function" then error(("only one of the two results has %ss; compare them by function"):format(by), 0) end
+  local names_only = { portable = true, files = false }
+  return shares.tally(rows, by, names_only), shares.tally(base_rows, by, names_only)
+end
+
 --- Compares two results, the largest change first. Each record names a function or the like, and has `self`,
 --- `total` and their `_percent`, the same four with `base_`, and `self_change` and `total_change`.
 ---@param rows table
@@ -160,8 +182,7 @@ end
 ---@return table[] records
 ---@return { sum: integer, base_sum: integer, count: integer } about `count` is of the records before `top` cut them
 function tables.compare(rows, base_rows, settings)
-  local options = { portable = true }
-  local new, base = tally_of(rows, settings.by, options), tally_of(base_rows, settings.by, options)
+  local new, base = comparable_tallies(rows, base_rows, settings.by)
   local suffix, records, rank_of = settings.absolute and "" or "_percent", {}, {}
   local function add(share)
     local it = add_figures(record(share, settings.by), "", new.by_id[share.id] or ABSENT, new.sum)

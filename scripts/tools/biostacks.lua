@@ -1,17 +1,16 @@
 -- Add up the time of block I/O, by the stack that asked for it.
 
-local options, report = require("options"), require("report")
-local opts = options.parse{
+local report = require("report")
+local opts = require("options").parse{
   about = "Adds up the time of block I/O requests, in the queue and on the device, by the stacks that made them.",
-  { "-U --user", help = "user stacks only" },
-  { "-K --kernel", help = "kernel stacks only" },
+  report.SIDES,
   { "-H --histogram", help = "a histogram for each stack, instead of the sum" },
   { "-m --min TIME", type = "duration", default = "0", help = "pass over faster requests" },
   { "-D --disk NAME", help = "only this disk, such as nvme0n1" },
   report.OPTIONS, report.BY, report.PUSH,
   examples = { "--top 5 -d 10", "--save io.svg -- ./app" },
 }
-if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
+report.check_stacks(opts)
 
 local labels = { "comm", "disk", "operation", opts.kernel and "kstack" or "ustack", "kstack" }
 local time = (opts.histogram and hist or sum){ title = "block I/O time", unit = "ns", labels = labels }

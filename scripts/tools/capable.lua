@@ -8,7 +8,7 @@ local opts = options.parse{
   { "-u --unique", help = "each capability and answer once for a process" },
   { "-a --all", help = "also the checks that the kernel does not audit, which a program can do without" },
   { "-S --stacks", help = "count them by stack instead" },
-  columns.TIME, report.OPTIONS,
+  columns.TIME, report.OPTIONS, report.BY, report.PUSH,
   examples = { "--unique -- ./app", "--failed --stacks -p 1234" },
 }
 
@@ -27,7 +27,7 @@ local only = opts.capability and (NUMBERS[opts.capability:upper():gsub("^CAP_", 
   or options.fail("unknown capability '%s'", opts.capability))
 
 local stacks, row
-if opts.stacks or opts.top or opts.save or opts.interval then
+if opts.stacks or report.is_asked(opts) then
   stacks = count{ title = "checks", labels = { "comm", "capability", "result", "ustack", "kstack" } }
   report.start(stacks, opts)
 else

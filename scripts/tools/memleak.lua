@@ -26,14 +26,14 @@ if opts.pages then
   end
   local memory = require("tracelua.pages").watch{ only = opts.only, max_pieces = opts.max_live }
   local growth = sum{ title = "growth", unit = "bytes", labels = { "kind", "stack" } }
-  -- Shares of both kinds together would count most memory twice.
-  local has_shares = (opts.shares_by or opts.shares_order) and opts.shares_by ~= "stack"
+  -- Both kinds together would count most memory twice.
+  local is_added_up = report.shares_by(opts) or opts.push_url
   report.start(growth, opts, {
     before = function()
       local now, bytes = nsecs(), { touched = 0, mapped = 0 }
       memory.each(function(piece)
         if not is_old_enough(piece.time, now) then return end
-        if piece.kind == "touched" or not has_shares then growth:add(piece.size, piece.kind, piece.stack) end
+        if piece.kind == "touched" or not is_added_up then growth:add(piece.size, piece.kind, piece.stack) end
         bytes[piece.kind] = bytes[piece.kind] + piece.size
       end)
       warn(("about %s touched and %s mapped, and not given back"):format(

@@ -1,10 +1,9 @@
 -- Add up the time that threads spend blocked, by stack.
 
-local options, report = require("options"), require("report")
-local opts = options.parse{
+local report = require("report")
+local opts = require("options").parse{
   about = "Adds up blocked time by user and kernel stack. Code needs no frame pointers.",
-  { "-U --user", help = "user stacks only" },
-  { "-K --kernel", help = "kernel stacks only" },
+  report.SIDES,
   { "-m --min TIME", type = "duration", default = "0", help = "pass over shorter sleeps" },
   { "--uninterruptible", help = "only sleeps that no signal ends, which mostly wait for disks" },
   { "--preempted", help = "also the time that threads wait after they are preempted" },
@@ -14,8 +13,7 @@ local opts = options.parse{
   report.PUSH,
   examples = { "--save blocked.svg -- ./app", "-p 1234 -d 10 --top 5" },
 }
-if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
-report.check_only(opts)
+report.check_stacks(opts)
 local is_user_only = opts.user or opts.only ~= nil
 
 local labels = { "comm", opts.kernel and "kstack" or "ustack", "kstack" }

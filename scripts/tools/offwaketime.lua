@@ -1,18 +1,16 @@
 -- Add up the time that threads spend blocked, by their stacks and those of what woke them.
 
-local options, report = require("options"), require("report")
-local opts = options.parse{
+local report = require("report")
+local opts = require("options").parse{
   about = "Adds up blocked time by the stacks of the sleeper and of its waker. Code needs no frame pointers.",
-  { "-U --user", help = "user stacks only" },
-  { "-K --kernel", help = "kernel stacks only" },
+  report.SIDES,
   { "-m --min TIME", type = "duration", default = "0", help = "pass over shorter sleeps" },
   { "--uninterruptible", help = "only sleeps that no signal ends, which mostly wait for disks" },
   report.ONLY,
   report.OPTIONS, report.BY, report.PUSH,
   examples = { "--save waits.svg -- ./app", "--user --top 5 -p 1234 -d 10" },
 }
-if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
-report.check_only(opts)
+report.check_stacks(opts)
 local has_user, has_kernel = not opts.kernel, not opts.user and not opts.only
 
 local sleeps = sum{ title = "sleeps", quiet = true }
@@ -51,22 +49,52 @@ local function flame_graph_keys(name, user, kernel, waker, waker_user, waker_ker
   return table.unpack(keys)
 end
 
-local is_flame_graph = false
-for _, file in ipairs(type(opts.save) == "table" and opts.save or { opts.save }) do
-  is_flame_graph = is_flame_graph or file:lower():find("%.svg$") or file:lower():find("%.folded$")
+-- A profile has one stack for each value, and offcputime has the sleepers'.
+local function waker_keys(name, _, _, waker, waker_user, waker_kernel) return waker, name, waker_user, waker_kernel end
+
+local views = {}
+local function add_view(to_keys, title, labels)
+  views[#views + 1] = { to_keys = to_keys, blocked = sum{ title = title, unit = "us", labels = labels, quiet = true } }
+  return views[#views].blocked
 end
-local labels = not is_flame_graph and { "comm", "ustack", "kstack", "waker", "waker_ustack", "waker_kstack" } or nil
-local blocked = sum{ title = "blocked", unit = "us", labels = labels }
-local to_keys = is_flame_graph and flame_graph_keys or function(...) return ... end
 
 local function collect()
   for _, row in ipairs(sleeps:take()) do
     local name, user, kernel, waker, waker_user, waker_kernel = table.unpack(row.keys, 1, 6)
     if is_interrupt(waker_kernel) then waker, waker_user = "[interrupt]", nil end
     if not has_kernel then kernel, waker_kernel = nil, nil end
-    blocked:add(row.value, to_keys(name, user, kernel, waker or "[none]", waker_user, waker_kernel))
+    for _, view in ipairs(views) do
+      view.blocked:add(row.value, view.to_keys(name, user, kernel, waker or "[none]", waker_user, waker_kernel))
+    end
   end
 end
+
+-- After the watch, so that the last report has the sleeps that are still in progress.
+local function start(blocked, settings)
+  settings.interval, settings.top = opts.interval, opts.top
+  report.start(blocked, settings, { before = collect })
+end
+
+local graphs, profiles, sheets = {}, {}, {}
+for _, file in ipairs(report.paths(opts)) do
+  table.insert(({ svg = graphs, folded = graphs, gz = profiles })[file:lower():match("%w*$")] or sheets, file)
+end
+local by = report.shares_by(opts)
+if graphs[1] then start(add_view(flame_graph_keys, "blocked"), { save = graphs }) end
+if profiles[1] or by or opts.push_url then
+  start(add_view(waker_keys, "blocked by waker", { "comm", "sleeper", "ustack", "kstack" }),
+    { save = profiles, push_url = opts.push_url, shares_by = by, shares_order = opts.shares_order })
+end
+
+local function add_whole_view()
+  local labels = { "comm", "ustack", "kstack", "waker", "waker_ustack", "waker_kstack" }
+  return add_view(function(...) return ... end, "blocked", labels)
+end
+if sheets[1] then start(add_whole_view(), { save = sheets }) end
+if views[1] and opts.shares_by ~= "stack" then return end
+
+local blocked = add_whole_view()
+if output_format() == "json" then return start(blocked, {}) end
 
 -- An aggregation's own text would run the four stacks together.
 local function print_rows()
@@ -85,7 +113,5 @@ local function print_rows()
   end
 end
 
--- After the watch, so that the last report has the sleeps that are still in progress.
-if opts.save or output_format() == "json" then return report.start(blocked, opts, { before = collect }) end
 if opts.interval then interval(opts.interval / 1e9, print_rows) end
 on_end(print_rows)

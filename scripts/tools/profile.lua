@@ -4,8 +4,7 @@ local options, report = require("options"), require("report")
 local opts = options.parse{
   about = "Samples the stacks that are on a CPU. Code needs no frame pointers.",
   { "-F --hz RATE", type = "integer", min = 1, help = "samples a second (default 99, or 49 for a guest)" },
-  { "-U --user", help = "user stacks only" },
-  { "-K --kernel", help = "kernel stacks only" },
+  report.SIDES,
   { "-m --mode MODE", choices = { "auto", "dwarf", "fp" }, default = "auto", help = "how to walk stacks" },
   report.ONLY,
   { "--idle", help = "count idle CPUs too" },
@@ -20,11 +19,10 @@ local opts = options.parse{
     "--interval 10s --push http://localhost:4318", "--guest gdb.sock --symbols kernel.elf -d 10",
   },
 }
-if opts.user and opts.kernel then options.fail("choose one of --user and --kernel, or neither for both") end
+report.check_stacks(opts)
 if (not opts.guest) ~= (not opts.symbols) then options.fail("--guest and --symbols go together") end
 if opts.guest and opts.user then options.fail("a guest's samples have no user stack") end
 if opts.guest and opts.shares_by == "thread" then options.fail("a guest's samples have no thread") end
-report.check_only(opts)
 
 local labels = { "comm" }
 if opts.shares_by == "thread" then labels[#labels + 1] = "tid" end

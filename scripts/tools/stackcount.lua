@@ -14,7 +14,7 @@ local opts = options.parse{
   examples = { "libc:malloc --save malloc.svg -- ./app", "--tracepoint syscalls:sys_enter_write -p 1234" },
 }
 if opts.kernel and opts.tracepoint then options.fail("choose one of --kernel and --tracepoint") end
-report.check_only{ only = opts.only, mode = opts.mode }
+report.check_stacks{ only = opts.only, mode = opts.mode }
 
 local calls = count{ title = "calls", labels = { "comm", "ustack", "kstack" } }
 report.start(calls, opts)

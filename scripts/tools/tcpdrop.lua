@@ -7,7 +7,7 @@ local opts = require("options").parse{
   { "-P --port N", type = "integer", help = "only with this port at either end" },
   { "-a --all", help = "also packets that are freed with no reason given, or with their socket's queue" },
   { "-S --stacks", help = "count them by reason and kernel stack instead" },
-  columns.TIME, report.OPTIONS,
+  columns.TIME, report.OPTIONS, report.BY, report.PUSH,
   examples = { "--port 443", "--stacks --top 5 -d 10", "-p 1234" },
 }
 
@@ -18,7 +18,7 @@ end
 local flag_names = flags.formatter{ FIN = 1, SYN = 2, RST = 4, PSH = 8, ACK = 16, URG = 32, ECE = 64, CWR = 128 }
 
 local drops, row
-if opts.stacks or opts.top or opts.save or opts.interval then
+if opts.stacks or report.is_asked(opts) then
   drops = count{ title = "drops", labels = { "reason", "kstack" } }
   report.start(drops, opts)
 else

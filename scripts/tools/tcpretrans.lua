@@ -11,7 +11,7 @@ local opts = require("options").parse{
 }
 
 local emit
-if opts.count or opts.top or opts.save or opts.interval then
+if opts.count or report.is_asked(opts) then
   local by_bytes = count{ title = "connections", quiet = true }
   local by_text = sum{ title = "retransmissions", labels = { "comm", "local", "remote" } }
   report.start(by_text, opts, {

@@ -14,7 +14,7 @@ local opts = options.parse{
   report.PUSH,
   examples = { "settings.level -- ./app", "libc:environ --each -p 1234", "0x55d0c0de92a0 --size 4 -p 1234" },
 }
-if opts.each and (opts.top or opts.shares_by or opts.shares_order or opts.interval or opts.save or opts.push_url) then
+if opts.each and report.is_asked(opts) then
   options.fail("--each prints as it goes, so --top, --by, --save, --push and --interval do not apply")
 end
 if opts.time and not opts.each then options.fail("--time is for --each") end

@@ -89,6 +89,7 @@ const LONGEST: &[&str] = &[
     "store/scale/bins_are_not_keys",
     "tools/functions/kernel_functions",
     "tools/profile/the_whole_system",
+    "tools/system/packets_memory_disks_and_wakers/cgroup",
 ];
 
 /// Only `make test` sets the variable.

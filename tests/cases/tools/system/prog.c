@@ -38,6 +38,7 @@ static int listen_at(int port)
 	struct sockaddr_in6 address = { AF_INET6, htons(port) };
 	int listener = MUST(socket(AF_INET6, SOCK_STREAM, 0));
 
+	MUST(setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)));
 	MUST(bind(listener, (void *)&address, sizeof(address)));
 	MUST(listen(listener, 2));
 	return listener;
