@@ -12,7 +12,7 @@ use tracelua_probes::abi::{CaptureKind, MAX_CAPTURE, READ_CUT, READ_GUESSED, REA
 use crate::captures::Capture;
 use crate::event::Event;
 use crate::host::Host;
-use crate::loss::{Loss, LossKind};
+use crate::loss::{Loss, LossKind, STRINGS_WERE_CUT};
 use crate::lua::current_line;
 use crate::probed::{parameter, parameter_count};
 
@@ -188,11 +188,7 @@ impl CapturedMemory {
     /// What the kernel's own counters leave out, a line each.
     pub fn losses(&self) -> Vec<Loss> {
         let counts = [
-            (
-                LossKind::TruncatedStrings,
-                self.cut.get(),
-                "strings were cut; str(address, max) reads more",
-            ),
+            (LossKind::TruncatedStrings, self.cut.get(), STRINGS_WERE_CUT),
             (
                 LossKind::FailedReads,
                 self.unreadable.get(),

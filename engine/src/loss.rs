@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+pub(crate) const STRINGS_WERE_CUT: &str =
+    "strings were cut; str(address, max) reads more, but a path ends at 4,095 bytes";
+
 /// What was lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

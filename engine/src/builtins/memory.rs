@@ -28,7 +28,7 @@ macro_rules! read {
                 ),
             ),
             call: Some(|memory, lua, arguments| {
-                let address = address_argument(lua, $name, &arguments)?;
+                let address = address_argument(memory, lua, $name, &arguments)?;
                 memory
                     .integer(address, $bytes, $signed)?
                     .into_lua_multi(lua)
@@ -137,8 +137,13 @@ fn integer_argument(
     (lua.coerce_integer(value)?).ok_or_else(|| bad_argument(name, index, &problem))
 }
 
-fn address_argument(lua: &Lua, name: &str, arguments: &MultiValue) -> mlua::Result<i64> {
-    let of_view = arguments.front().and_then(view::address_of);
+fn address_argument(
+    memory: &CapturedMemory,
+    lua: &Lua,
+    name: &str,
+    arguments: &MultiValue,
+) -> mlua::Result<i64> {
+    let of_view = view::address_to_read(&memory.host, arguments.front().unwrap_or(&mlua::Nil))?;
     of_view.map_or_else(|| integer_argument(lua, name, arguments, 0), Ok)
 }
 
@@ -167,7 +172,7 @@ fn string(
     if let Some(counted) = arguments.front().and_then(|it| view::string(lua, it, most)) {
         return counted?.into_lua_multi(lua);
     }
-    let address = address_argument(lua, "str", &arguments)?;
+    let address = address_argument(memory, lua, "str", &arguments)?;
     memory.string(lua, address, most)?.into_lua_multi(lua)
 }
 
@@ -176,7 +181,7 @@ fn read_bytes(
     lua: &Lua,
     arguments: MultiValue,
 ) -> mlua::Result<MultiValue> {
-    let address = address_argument(lua, "read.bytes", &arguments)?;
+    let address = address_argument(memory, lua, "read.bytes", &arguments)?;
     memory
         .bytes(lua, address, size_argument(lua, "read.bytes", &arguments)?)?
         .into_lua_multi(lua)

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use mlua::{Error, FromLuaMulti, IntoLuaMulti, Lua, MultiValue, Value};
 
+use super::aggregation::results::for_output;
 use super::aggregation::{create, create_largest, create_linear};
 use super::{Store, map, push, tuple, words};
 use crate::compile::{Builtin, Call};
@@ -32,11 +33,6 @@ const fn global(
         call: Some(call),
         ..member(name, signature, text)
     }
-}
-
-const fn for_output(mut builtin: Builtin<Store>) -> Builtin<Store> {
-    builtin.doc.topic = Topic::Output;
-    builtin
 }
 
 const MAKER: &str = "fun(options?: string|table): Aggregation";
@@ -166,26 +162,26 @@ pub(crate) const BUILTINS: &[Builtin<Store>] = &[
             tuple::create,
         )
     },
-    for_output(global(
+    for_output(
         "save",
         "fun(path: string, value: any)",
         "Writes a file atomically: a string as it is, an aggregation as `:save` does, and \
          anything else as JSON.",
         |store, lua, it| with_path(store, lua, it, output::save::value),
-    )),
-    for_output(global(
+    ),
+    for_output(
         "check_save",
         "fun(path: string, value?: any)",
         "Raises the error that `save` would, and writes nothing: for use before tracing starts.",
         |store, lua, it| with_path(store, lua, it, output::save::check),
-    )),
-    for_output(global(
+    ),
+    for_output(
         "check_push",
         "fun(url: string, aggregation?: Aggregation)",
         "Raises the error that `:push` would, and sends nothing: for use before tracing starts.",
         push::check,
-    )),
-    for_output(global(
+    ),
+    for_output(
         "printable",
         "fun(text: string): string",
         "The text on one line, with control characters and invalid UTF-8 escaped.",
@@ -195,15 +191,15 @@ pub(crate) const BUILTINS: &[Builtin<Store>] = &[
                 .into_owned()
                 .into_lua_multi(lua)
         },
-    )),
-    for_output(global(
+    ),
+    for_output(
         "serve_metrics",
         "fun(address?: integer|string): string",
         "Serves every aggregation that has a title to Prometheus, at `/metrics`, until the run ends. \
          Takes a port on loopback (9633 by default; 0 picks a free one) or `\"IP:PORT\"`, and gives \
          the address that it listens on.",
         serve_metrics,
-    )),
+    ),
 ];
 
 fn with_path(

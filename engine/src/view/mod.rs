@@ -31,6 +31,7 @@ use tracelua_probes::code::Operand;
 use crate::captured::{self, CapturedMemory};
 use crate::compile::{Builtin, Codegen, Compiled, Kinds, Registry, Stop, Value};
 use crate::doc::Topic;
+use crate::host::Host;
 use crate::types::Function;
 use access::{Side, View};
 use generate::{as_view, by_function, fingerprint};
@@ -205,6 +206,14 @@ pub(crate) fn address_of(value: &mlua::Value) -> Option<i64> {
     lua_view(value)?.address()
 }
 
+/// Likewise, for a read there. It fails if the read would be in another process than the view's.
+pub(crate) fn address_to_read(host: &Host, value: &mlua::Value) -> mlua::Result<Option<i64>> {
+    match (address_of(value), value.as_userdata()) {
+        (Some(address), Some(view)) => replay::check_process(host, view).map(|()| Some(address)),
+        _ => Ok(None),
+    }
+}
+
 /// What `str` gives, if the value is a view that is more than the address of a C string.
 pub(crate) fn string(
     lua: &Lua,
@@ -276,7 +285,7 @@ fn constant(
 fn cast(views: &Rc<Views>, lua: &Lua, arguments: MultiValue) -> mlua::Result<MultiValue> {
     let (text, address) = <(String, mlua::Value)>::from_lua_multi(arguments, lua)?;
     let layout = names::layout(views, views.probed().as_ref(), &text)?;
-    let word = address_of(&address).or(replay::as_integer(&address));
+    let word = address_to_read(&views.memory.host, &address)?.or(replay::as_integer(&address));
     let word = word.or(address.is_nil().then_some(0));
     let word = word.ok_or_else(|| bad_argument("cast", 2, "address", &address))?;
     access::cast(&mut Replay::new(views, lua), &layout, word)?.into_lua_multi(lua)

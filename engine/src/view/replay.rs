@@ -15,6 +15,7 @@ use super::located::Group;
 use super::{Views, show};
 use crate::captured::{missing, narrowed};
 use crate::event::Event;
+use crate::host::Host;
 
 pub(super) struct Replay<'a> {
     pub lua: &'a Lua,
@@ -243,14 +244,19 @@ pub(super) fn to_lua(lua: &Lua, view: View<i64>, is_foreign: bool) -> mlua::Resu
     Ok(Value::UserData(userdata))
 }
 
-/// The view, unless reading it now would show the memory of another process than its own.
-pub(super) fn readable(views: &Views, userdata: &AnyUserData) -> mlua::Result<View<i64>> {
-    if views.memory.host.event().is_none() && userdata.user_value::<bool>()? {
+/// Fails if reading the view now would show the memory of another process than its own.
+pub(super) fn check_process(host: &Host, view: &AnyUserData) -> mlua::Result<()> {
+    if host.event().is_none() && view.user_value::<bool>()? {
         return Err(mlua::Error::runtime(
             "this view may be of another process than the target's first, so it reads memory \
              only in the action of a probe",
         ));
     }
+    Ok(())
+}
+
+pub(super) fn readable(views: &Views, userdata: &AnyUserData) -> mlua::Result<View<i64>> {
+    check_process(&views.memory.host, userdata)?;
     Ok(userdata.borrow::<View<i64>>()?.clone())
 }
 

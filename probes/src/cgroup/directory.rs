@@ -46,9 +46,8 @@ impl Cgroup {
     }
 
     /// Where its directory is.
-    pub fn path(&self) -> std::path::PathBuf {
-        let descriptor = std::os::fd::AsRawFd::as_raw_fd(&self.directory);
-        fs::read_link(format!("/proc/self/fd/{descriptor}")).unwrap_or_default()
+    pub fn path(&self) -> PathBuf {
+        fs::read_link(link(&self.directory)).unwrap_or_default()
     }
 
     /// Whether each of its processes is in a container, as in a pod.

@@ -9,7 +9,7 @@ use tracelua_probes::abi::{Count, MAX_LOOP_STEPS};
 
 use super::Probe;
 use crate::compile::Place;
-use crate::loss::{Loss, LossKind};
+use crate::loss::{Loss, LossKind, STRINGS_WERE_CUT};
 pub(super) use unreturned::Unreturned;
 
 /// An action's errors are shown once for each line, and for this many lines at most.
@@ -218,7 +218,7 @@ impl Probe {
             (
                 LossKind::TruncatedStrings,
                 self.count(Count::CutStrings),
-                "strings were cut; str(address, max) reads more".into(),
+                STRINGS_WERE_CUT.into(),
             ),
             (
                 LossKind::FailedReads,

@@ -11,7 +11,8 @@ use crate::lua::CopyMeter;
 use crate::output::{Snapshot, difference, load};
 use crate::store::Store;
 
-const fn global(
+/// A global that is documented with the output, and runs only in Lua.
+pub(in crate::store) const fn for_output(
     name: &'static str,
     signature: &'static str,
     text: &'static str,
@@ -25,7 +26,7 @@ const fn global(
 }
 
 pub(crate) const BUILTINS: &[Builtin<Store>] = &[
-    global(
+    for_output(
         "load_result",
         "fun(path: string, title?: string): table, table",
         "Reads a pprof profile, folded stacks or an aggregation in JSON, and gives a list of rows as \
@@ -34,14 +35,14 @@ pub(crate) const BUILTINS: &[Builtin<Store>] = &[
          how many `reports` were added up, and in `pprof` the whole of a profile, gzipped.",
         load_result,
     ),
-    global(
+    for_output(
         "describe_result",
         "fun(result: Aggregation|table): table",
         "The `kind`, `title`, `unit`, `labels` and `dropped` of an aggregation or a list of its \
          rows, as its JSON has them.",
         describe_result,
     ),
-    global(
+    for_output(
         "flame_difference",
         "fun(result: Aggregation|table, base: Aggregation|table, options?: table): string",
         "A flame graph of `result` in SVG, for `save`, with each frame coloured by how its own share \
