@@ -46,6 +46,8 @@ pub enum Point {
     },
     /// A tracepoint with the arguments that the kernel passes it, not the record made from them.
     RawTracepoint {
+        /// Unknown without tracefs, and for one that has no record.
+        category: Option<String>,
         name: String,
     },
     Syscall {

@@ -303,16 +303,25 @@ fn first_in_row(locations: &[Location]) -> usize {
 
 /// The subsystems whose events come in interrupts, or concern other tasks than the running one.
 const BYSTANDER_SUBSYSTEMS: &[&str] = &[
+    "alarmtimer",
     "block",
+    "bridge",
+    "icmp",
     "inet",
     "ipi",
     "irq",
+    "mptcp",
     "napi",
+    "neigh",
     "net",
+    "nmi",
     "nvme",
+    "oom",
     "power",
+    "qdisc",
     "sched",
     "scsi",
+    "sctp",
     "signal",
     "skb",
     "sock",
@@ -321,15 +330,16 @@ const BYSTANDER_SUBSYSTEMS: &[&str] = &[
     "timer",
     "udp",
     "workqueue",
+    "xdp",
 ];
 
 /// Whether a point fires while the tracer itself runs. Most do not, or its work would feed back.
 pub(super) fn hears_tracer(point: &Point) -> bool {
-    match point {
-        Point::Sampler { .. } => true,
-        Point::Tracepoint { category: name, .. } | Point::RawTracepoint { name, .. } => {
-            BYSTANDER_SUBSYSTEMS.contains(&name.split('_').next().unwrap_or_default())
-        }
-        _ => false,
-    }
+    let subject = match point {
+        Point::Sampler { .. } => return true,
+        Point::Tracepoint { category, .. } => category,
+        Point::RawTracepoint { category, name } => category.as_ref().unwrap_or(name),
+        _ => return false,
+    };
+    BYSTANDER_SUBSYSTEMS.contains(&subject.split('_').next().unwrap_or_default())
 }

@@ -23,7 +23,7 @@ const NAME_PARTS: [&str; 12] = [
 pub(super) fn is_in_lock(point: &Point) -> bool {
     let (Point::Kprobe { symbol: name, .. }
     | Point::Tracepoint { name, .. }
-    | Point::RawTracepoint { name }) = point
+    | Point::RawTracepoint { name, .. }) = point
     else {
         return false;
     };

@@ -29,7 +29,7 @@ pub(super) fn attach(job: &mut Job, points: &[(SiteId, Point)]) -> Result<()> {
                 (link, name)
             }
             // Not every kernel gives these a cookie, so each has a program.
-            Point::RawTracepoint { name } => {
+            Point::RawTracepoint { name, .. } => {
                 let program = job.load(flavour(ProgramName::RawTracepoint, [site.into(), 0]))?;
                 (bpf::link_raw(program.as_fd(), Some(name)), name)
             }

@@ -51,7 +51,15 @@ impl Resolver {
                 text: None,
             });
         }
-        hook(Point::RawTracepoint { name: name.into() }, function)
+        let (category, name) = (self.category_of(name), name.into());
+        hook(Point::RawTracepoint { category, name }, function)
+    }
+
+    fn category_of(&self, name: &str) -> Option<String> {
+        let (tracefs, categories) = (self.tracefs().ok()?, self.folders("events", "*").ok()?);
+        let has_it =
+            |category: &String| tracefs.path(&format!("events/{category}/{name}")).is_dir();
+        categories.into_iter().find(has_it)
     }
 
     fn raw_prototype(&self, name: &str) -> Option<Prototype> {
