@@ -62,9 +62,11 @@ local function count_in(tally, period, factor)
 end
 
 local function take_period()
+  -- Naming new frames can take long, and that time belongs to the next period.
+  local now = nsecs()
   local rows = samples:take()
   local period = { tally = shares.tally(rows, "function", { callers = true }), incomplete = report.incomplete(rows) }
-  period.start, taken_at = taken_at, nsecs()
+  period.start, taken_at = taken_at, now
   count_in(whole, period, 1)
   count_in(recent, period, 1)
   periods[#periods + 1] = period
