@@ -59,6 +59,7 @@ fn repeated_in(guest: &str) -> &'static [&'static str] {
             "stacks/entry/auto_and_dwarf",
             "stacks/go_runtime/system_stack",
             "stacks/kernel/context_switch",
+            "stacks/lazy_binding/",
             "stacks/shapes/signalled",
             "threads/native/at_rest",
             "threads/go/ids/prog",

@@ -130,6 +130,28 @@ impl Row {
         }
     }
 
+    /// glibc's lazy binder on aarch64 leaves the pair that the PLT pushed out of its frame, so its
+    /// table has the return address above the CFA. It pops the pair before its last instruction.
+    pub fn include_pair_of_plt(&mut self, is_last_instruction: bool) {
+        const PAIR: i64 = 16;
+        let is_above = self.rule_of(self.return_address) == Some(&RegisterRule::Offset(8));
+        let CfaRule::RegisterAndOffset { offset, .. } = &mut self.cfa else {
+            return;
+        };
+        if !is_above || self.is_signal_frame {
+            return;
+        }
+        if is_last_instruction && *offset == 0 {
+            return self.registers.clear();
+        }
+        *offset = offset.saturating_add(PAIR);
+        for (_, rule) in &mut self.registers {
+            if let RegisterRule::Offset(at) = rule {
+                *at = at.saturating_sub(PAIR);
+            }
+        }
+    }
+
     /// The rule for one address of an x86-64 PLT, all of whose entries share a row.
     pub fn compact_in_plt(&self, address: u64) -> Option<Rule> {
         let CfaRule::Expression(expression) = &self.cfa else {

@@ -190,6 +190,9 @@ impl Tables {
         if !thunks.is_empty() {
             thunks::correct(&mut row, &entry, &thunks, address);
         }
+        if arch == Arch::Aarch64 {
+            row.include_pair_of_plt(interrupted && entry.range.end - address == 4);
+        }
         match row.compact(arch) {
             Some(rule) => Step::Compact(trusted(rule, is_go), Some(row)),
             None => match row.compact_in_plt(address) {
