@@ -4,7 +4,8 @@
 
 static char page[32768];
 
-FN long step(long i, char *big) { KEEP; return i; }
+/* More than a return instruction, which would be one site for the entry and the return. */
+FN long step(long i, char *big) { volatile long copy = i; return copy; }
 FN void other(long i) { KEEP; }
 
 static void *work(void *unused)
