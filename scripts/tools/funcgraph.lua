@@ -24,7 +24,7 @@ if #opts.functions == 0 then
   opts.functions = { ":*" }
 end
 opts.functions[#opts.functions + 1] = opts.from
-local paths = type(opts.save) == "table" and opts.save or { opts.save }
+local paths = require("report").paths(opts)
 for _, path in ipairs(paths) do check_save(path) end
 
 local UNFINISHED, UNWOUND = -1, -2
